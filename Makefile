@@ -1,0 +1,44 @@
+# Every target installs what it needs: Python tools into .venv, and Debian packages with apt.
+BIN := .venv/bin
+UV := .tools/bin/uv
+PYTEST := $(BIN)/pytest
+
+.PHONY: test test-all lint demo bench deb rpm pins clean
+
+test: lint deb
+	$(PYTEST) -m 'not extended' --durations=10
+
+test-all: lint deb rpm
+	$(PYTEST) --durations=10
+
+lint: .venv/synced
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: deb
+	$(BIN)/python -m tests.demo
+
+bench: deb
+	$(BIN)/python -m tests.bench $(ARGS)
+
+deb rpm: .venv/synced
+	$(BIN)/python packaging/build.py $@
+
+pins: $(UV)
+	$(UV) pip compile --quiet --upgrade --no-annotate --custom-compile-command 'make pins' \
+		--python-version 3.11 --group dev pyproject.toml --output-file constraints.txt
+
+clean:
+	rm -rf .tools .venv build dist
+
+$(UV):
+	python3 -c 'import ensurepip' 2>/dev/null || { apt-get update && apt-get install -y python3-venv; }
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/synced: $(UV) pyproject.toml constraints.txt
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
+	$(UV) pip install --quiet --python .venv --constraint constraints.txt --group dev --editable .
+	touch $@
