@@ -1,0 +1,1 @@
+"""One module a command. The only layer that prints or exits."""

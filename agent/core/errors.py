@@ -1,0 +1,51 @@
+"""The failures that nodegrace expects. Each can carry a hint for the operator."""
+
+
+class NodegraceError(Exception):
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}. {self.hint}" if self.hint else self.message
+
+
+class InputError(NodegraceError):
+    """A file or value from the user cannot be understood."""
+
+
+class SettingsError(NodegraceError):
+    """The settings file is bad."""
+
+
+class NeedsRootError(NodegraceError):
+    """The caller lacks the right to do this."""
+
+
+class NotRunningError(NodegraceError):
+    """The command needs the daemon."""
+
+
+class HostError(NodegraceError):
+    """The bus, systemd, logind or a command on the host failed."""
+
+
+class ContainerError(NodegraceError):
+    """The container runtime failed, or a preStop hook did."""
+
+
+class ApiError(NodegraceError):
+    """A request to the API server failed."""
+
+
+class ApiUnreachableError(ApiError):
+    """There was no usable answer, and any other request would fare the same."""
+
+
+class ApiRefusedError(ApiError):
+    """The API server answered, and said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{message} (HTTP {status})")
+        self.status = status

@@ -1,0 +1,41 @@
+"""The kinds of journal entry. `systemd/nodegrace.catalog` explains each to `journalctl -x`."""
+
+import enum
+import uuid
+
+_NAMESPACE = uuid.UUID("6e0d8a52-7c1f-4b9e-9a43-2f5d1c0b7e68")
+
+
+class Kind(enum.StrEnum):
+    STARTED = "started"
+    SETTINGS_INVALID = "settings-invalid"
+    SETTINGS_RELOADED = "settings-reloaded"
+    CGROUP_V1 = "cgroup-v1"
+    LOCK_HELD = "lock-held"
+    UNPROTECTED = "unprotected"
+    LIMIT_LOW = "limit-low"
+    STANDBY = "standby"
+    DRAIN_STARTED = "drain-started"
+    DRAIN_RESUMED = "drain-resumed"
+    STEP_STARTED = "step-started"
+    POD_STOPPING = "pod-stopping"
+    POD_EXITED = "pod-exited"
+    POD_KILLED = "pod-killed"
+    POD_UNKNOWN = "pod-unknown"
+    BUDGET_WAITING = "budget-waiting"
+    BUDGET_OVERRIDDEN = "budget-overridden"
+    API_LOST = "api-lost"
+    KUBELET_STOPPED = "kubelet-stopped"
+    VOLUME_STUCK = "volume-stuck"
+    HOOK_FAILED = "hook-failed"
+    DEGRADED = "degraded"
+    RECOVERED = "recovered"
+    DRAIN_FINISHED = "drain-finished"
+    DRAIN_CANCELLED = "drain-cancelled"
+    LOCK_RELEASED = "lock-released"
+    NODE_RETURNED = "node-returned"
+
+    @property
+    def message_id(self) -> str:
+        """Derived from the name, so neither may ever change."""
+        return uuid.uuid5(_NAMESPACE, self.value).hex

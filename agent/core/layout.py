@@ -1,0 +1,15 @@
+"""Where this node keeps its Kubernetes parts."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layout:
+    """None stands for a part that was not found, as on a node that has not yet joined."""
+
+    node_name: str | None = None  # only where it is set outright
+    kubeconfig: str | None = None
+    runtime_socket: str | None = None
+    kubelet_unit: str | None = None
+    kubelet_root: str = "/var/lib/kubelet"
+    kubelet_config: str | None = None

@@ -1,0 +1,170 @@
+"""The plan: which pods stop when, how, and with how much time."""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agent.core.pods import Pod
+from agent.core.roles import API_SERVER, ETCD, Role, control_plane_rank, role_of
+from agent.core.settings import BY_PRIORITY, Band, Settings
+
+LONG_FLOOR, SHORT_FLOOR = 10.0, 3.0
+
+
+class Method(enum.StrEnum):
+    EVICT = "evict"
+    STOP = "stop"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Pods that stop together."""
+
+    title: str
+    critical: bool
+    role: Role
+    band: Band
+    pods: tuple[Pod, ...]
+    to_evict: frozenset[str]  # UIDs
+    most: float  # the band's time, shrunk to fit
+    guarantee: float
+
+    def method(self, pod: Pod) -> Method:
+        return Method.EVICT if pod.uid in self.to_evict else Method.STOP
+
+    def grace(self, pod: Pod, left: float) -> int:
+        """The least of the pod's own grace, its band's and what the step has left."""
+        # The nudge keeps 9.999999, from shrinking or sharing, at 10.
+        return max(1, math.floor(min(_asks(pod, self.most), left) + 1e-6))
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    total: float  # for grace periods
+    available: float  # the total and the margin
+    scale: float  # below 1 when the plan was shrunk
+
+    def left_for(self, step: Step, spent: float = 0, later: Sequence[Step] | None = None) -> float:
+        """How long a step may take, so that the later ones keep their guarantees."""
+        if later is None:
+            later = self.steps[self.steps.index(step) + 1 :]
+        return max(0, self.total - spent - sum(other.guarantee for other in later))
+
+
+class _Place(NamedTuple):
+    """Sorts into stopping order."""
+
+    critical: bool
+    after_evictions: bool
+    role_order: int
+    rank: int
+    band: Band
+
+    @property
+    def role(self) -> Role:
+        return list(Role)[self.role_order]
+
+
+def make_plan(
+    pods: Iterable[Pod],
+    settings: Settings,
+    limit: float | None = None,
+    in_place: Collection[str] = (),
+) -> Plan:
+    """`limit` is what logind or the caller allows. The UIDs in `in_place` are never evicted."""
+    available = settings.wanted if limit is None else max(0, min(limit, settings.wanted))
+    scale = available / settings.wanted
+    groups: dict[_Place, list[Pod]] = defaultdict(list)
+    to_evict = set()
+    for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid)):
+        if pod.status.finished or not settings.enabled:
+            continue
+        role = role_of(pod, settings.rules, settings.trusted_namespaces)
+        movable = role is Role.WORKLOAD and pod.replaceable
+        if movable and settings.evict and pod.uid not in in_place:
+            to_evict.add(pod.uid)
+        rank = (control_plane_rank(pod) or 0) if role is Role.CONTROL_PLANE else 0
+        order = list(Role).index(role)
+        band = band_of(pod, settings.bands)
+        groups[_Place(pod.critical, pod.critical or not movable, order, rank, band)].append(pod)
+
+    floors = {place: _floor(place, groups[place], to_evict) for place in sorted(groups)}
+    guarantees = _guarantees(floors)
+    steps = tuple(
+        Step(
+            title=_title(place),
+            critical=place.critical,
+            role=place.role,
+            band=place.band,
+            pods=tuple(groups[place]),
+            to_evict=frozenset(pod.uid for pod in groups[place] if pod.uid in to_evict),
+            most=place.band.seconds * scale,
+            guarantee=guarantees[place] * scale,
+        )
+        for place in floors
+    )
+    return Plan(steps, settings.total * scale, available, scale)
+
+
+def band_of(pod: Pod, bands: Sequence[Band]) -> Band:
+    # A static pod's class name is never resolved on the node, so its number means nothing.
+    fitting = [band for band in bands if pod.static or band.priority <= pod.priority]
+    return fitting[-1] if fitting else bands[0]
+
+
+def _asks(pod: Pod, most: float) -> float:
+    return most if pod.grace is None else min(pod.grace, most)
+
+
+def _floor(place: _Place, pods: list[Pod], to_evict: set[str]) -> float:
+    if all(pod.uid in to_evict for pod in pods):
+        return 0
+    holds_data = place.role in (Role.WORKLOAD, Role.STORAGE) or place.rank == ETCD
+    asked = max(_asks(pod, place.band.seconds) for pod in pods)
+    return min(LONG_FLOOR if holds_data else SHORT_FLOOR, asked)
+
+
+def _guarantees(floors: dict[_Place, float]) -> dict[_Place, float]:
+    """Share the time among the regular steps, and again among the critical ones."""
+    sides: dict[Band, set[bool]] = defaultdict(set)
+    for place in floors:
+        sides[place.band].add(place.critical)
+    guarantees = {}
+    for critical in (False, True):
+        side = {place: floor for place, floor in floors.items() if place.critical == critical}
+        # A priority list can put regular and critical pods in one band: each side gets half.
+        times = {place.band: place.band.seconds / len(sides[place.band]) for place in side}
+        time = sum(times.values())
+        side = _fit(side, time / 2)
+        leaders = {place.band: place for place in reversed(side)}
+        rests = {
+            leader: max(0, times[band] - sum(f for p, f in side.items() if p.band == band))
+            for band, leader in leaders.items()
+        }
+        rests = _fit(rests, time - sum(side.values()))
+        guarantees |= {place: floor + rests.get(place, 0) for place, floor in side.items()}
+    return guarantees
+
+
+def _fit(shares: dict[_Place, float], most: float) -> dict[_Place, float]:
+    total = sum(shares.values())
+    factor = most / total if total > most else 1
+    return {place: share * factor for place, share in shares.items()}
+
+
+def _title(place: _Place) -> str:
+    if place.rank:
+        title = "API server" if place.rank == API_SERVER else "etcd"
+        title = title if place.critical else f"regular {title}"
+    elif not place.after_evictions:
+        title = "replaceable workloads"
+    elif place.role is Role.WORKLOAD:
+        title = "critical workloads" if place.critical else "other workloads"
+    else:
+        title = f"{'critical' if place.critical else 'regular'} {place.role} pods"
+    listed = place.band.setting == BY_PRIORITY
+    return f"{title} (band {place.band.priority})" if listed else title

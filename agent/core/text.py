@@ -1,0 +1,16 @@
+"""Wording shared by the journal and the commands."""
+
+
+def printable(text: str) -> str:
+    """Escape whatever could move a terminal's cursor or forge a line of the log."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def seconds(value: float) -> str:
+    return f"{round(value, 1):g}s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

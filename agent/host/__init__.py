@@ -1,0 +1,1 @@
+"""The host: logind, systemd, the journal, netlink, cgroups, mounts and the state folder."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API: credentials, the pod watch, evictions, the Node and Events."""

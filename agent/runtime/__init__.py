@@ -1,0 +1,1 @@
+"""Containers: the CRI client, their processes and their preStop hooks."""
