@@ -1,0 +1,37 @@
+"""Kubernetes and etcd, unpacked into the cache so that no service lands on the host."""
+
+import sys
+
+from tests.rig import host
+
+KUBERNETES = "1.34.3"
+SPECS = tuple(f"kubernetes-{part} =={KUBERNETES}" for part in ("server", "node", "client"))
+
+# A process of its own gives the download a deadline, and works under a running event loop.
+FETCH = """
+import asyncio, os, sys, rattler
+
+async def fetch(prefix, *specs):
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+    await rattler.install(records, prefix, show_progress=False)
+
+asyncio.run(fetch(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
+"""
+
+
+def kubernetes(program):
+    def fetch(folder):
+        host.run(sys.executable, "-c", FETCH, folder, *SPECS, timeout=900)
+
+    return host.cached("kubernetes", SPECS, fetch) / "bin" / program
+
+
+def etcd():
+    def unpack(folder):
+        host.debian_mirror()  # makes sure that apt has its lists
+        host.apt("download", "etcd-server", cwd=folder)
+        host.run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+
+    return host.cached("etcd", "etcd-server", unpack) / "usr/bin/etcd"

@@ -1,0 +1,31 @@
+"""A plain Debian tree with the packages that a node needs."""
+
+import os
+
+from tests.rig import host
+
+SUITES = {12: "bookworm", 13: "trixie"}
+PACKAGES = """
+    busybox-static ca-certificates containerd containernetworking-plugins curl dbus iproute2
+    iptables kmod linux-image-cloud-amd64 man-db openssh-server procps python3
+    rpm runc systemd systemd-sysv tiny-initramfs udev
+""".split()  # noqa: SIM905
+
+
+def tree(release):
+    def bootstrap(folder):
+        host.need("mmdebstrap", "debian-archive-keyring")
+        host.run(
+            "mmdebstrap",
+            "--variant=apt",
+            "--mode=unshare",  # its mounts then vanish with it, however it ends
+            f"--include={','.join(PACKAGES)}",
+            "--dpkgopt=force-unsafe-io",
+            SUITES[release],
+            folder / "root",
+            host.debian_mirror(),
+            timeout=1800,
+            env=os.environ | {"INITRD": "No"},  # the rig makes a smaller one
+        )
+
+    return host.cached(f"debian{release}", PACKAGES, bootstrap) / "root"
