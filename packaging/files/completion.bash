@@ -1,0 +1,42 @@
+# Bash completion for nodegrace(8). It starts no Python, and needs no helper of bash-completion.
+
+_nodegrace() {
+    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words
+    local common="--config --output --help"
+    COMPREPLY=()
+
+    # Bash splits --flag=value into three words.
+    if [[ $current == = ]]; then
+        current=
+    elif [[ $previous == = ]]; then
+        previous=${COMP_WORDS[COMP_CWORD - 2]}
+    fi
+
+    case $previous in
+    --config | --pods | --mounts)
+        compopt -o filenames 2>/dev/null
+        mapfile -t COMPREPLY < <(compgen -f -- "$current")
+        return
+        ;;
+    --back | --deadline) return ;;
+    -o | --output) words="table json" ;;
+    *)
+        if ((COMP_CWORD == 1)); then
+            words="run plan check status report drain resume --version --help"
+        else
+            case ${COMP_WORDS[1]} in
+            run) words="--config --help" ;;
+            plan) words="$common --pods" ;;
+            check) words="$common --mounts" ;;
+            status) words=$common ;;
+            report) words="$common --list --back" ;;
+            drain) words="$common --all --deadline" ;;
+            resume) words="$common --direct" ;;
+            esac
+        fi
+        ;;
+    esac
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
+}
+
+complete -F _nodegrace nodegrace

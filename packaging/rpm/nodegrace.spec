@@ -1,0 +1,122 @@
+# The tree is final: no distribution's scripts may compile, strip or recompress it.
+%global __os_install_post %{nil}
+%global _binary_payload w6.gzdio
+# For a reproducible package.
+%global _buildhost nodegrace.invalid
+%global use_source_date_epoch_as_buildtime 1
+%global clamp_mtime_to_source_date_epoch 1
+
+Name: nodegrace
+Version: @VERSION@
+Release: 1
+Summary: Stops a Kubernetes node's pods in a safe order at shutdown
+# SPDX's word for no statement. The bundled libraries' licences are in the package.
+License: NOASSERTION
+Group: System Environment/Daemons
+Packager: @MAINTAINER@
+BuildArch: noarch
+AutoReqProv: no
+# RHEL 9's python3 is 3.9, and its later versions have names of their own.
+Requires: (python3 >= 3.11 or python3.12 or python3.11)
+Requires: systemd >= 239
+Requires: dbus
+Requires: util-linux
+Requires(pre): coreutils findutils
+Requires(post): (python3 >= 3.11 or python3.12 or python3.11)
+Requires(post): coreutils findutils sed systemd
+Requires(preun): coreutils findutils systemd
+Requires(postun): coreutils systemd
+@PROVIDES@
+
+%description
+A systemd service that runs beside the kubelet. When the host shuts down it
+stops the node's pods in order, within a fixed time, and then lets the host
+go. After the next boot it puts the node back.
+
+%install
+mkdir -p %{buildroot}
+cp -a %{staged}/. %{buildroot}
+
+%pre
+#include clean.sh
+
+remove_bytecode || true
+
+%post
+#include bytecode.sh
+
+#include host.sh
+
+#include service.sh
+
+compile_bytecode || echo "nodegrace: byte-compiling failed, so it will start slowly" >&2
+reload_host
+if [ "$1" -eq 1 ]; then
+    timeout 60 systemctl --quiet --no-reload enable nodegrace.service || true
+    control_service start
+fi
+
+%triggerin -- python3, python3.11, python3.12
+#include bytecode.sh
+
+# Another Python needs other bytecode. What is up to date is skipped.
+compile_bytecode || true
+
+%preun
+#include clean.sh
+
+#include host.sh
+
+#include service.sh
+
+#include before-removal.sh
+
+if [ "$1" -eq 0 ]; then
+    timeout 60 systemctl --quiet --no-reload disable nodegrace.service || true
+    control_service stop
+    if systemd_runs; then
+        undo_drain
+    fi
+    # Last, since the command above may write more. rpm would leave folders that hold any.
+    remove_bytecode || true
+fi
+
+%postun
+#include host.sh
+
+#include service.sh
+
+#include after-removal.sh
+
+if [ "$1" -eq 0 ]; then
+    remove_runtime_files
+    # rpm has no purge, so erasing is one. Only an administrator's hooks stay.
+    rm -rf /var/lib/nodegrace
+    rm -f /etc/nodegrace/config.yaml.rpmsave /etc/nodegrace/config.yaml.rpmnew
+    rmdir /etc/nodegrace 2>/dev/null || true
+    reload_host
+else
+    # An upgrade: only now are the old version's files gone.
+    control_service try-restart
+fi
+
+%files
+%dir /etc/nodegrace
+%dir /etc/nodegrace/*.d
+%config(noreplace) /etc/nodegrace/config.yaml
+/usr/bin/nodegrace
+/usr/lib/nodegrace
+/usr/lib/systemd/catalog/nodegrace.catalog
+/usr/lib/systemd/system/nodegrace.service
+/usr/lib/systemd/system/*.scope.d
+/usr/share/bash-completion/completions/nodegrace
+/usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf
+/usr/share/nodegrace
+%dir /usr/share/doc/nodegrace
+%license /usr/share/doc/nodegrace/copyright
+%license /usr/share/doc/nodegrace/licenses
+%doc /usr/share/man/man?/*
+
+%changelog
+* @WHEN@ @MAINTAINER@ - @VERSION@-1
+- Version @VERSION@. The changes are in the project's Git history.
