@@ -9,5 +9,6 @@ reload_host() {
     timeout 60 journalctl --update-catalog || true
     systemd_runs || return 0
     timeout 120 systemctl --system daemon-reload || true
-    timeout 60 busctl call org.freedesktop.DBus / org.freedesktop.DBus ReloadConfig || true
+    timeout 60 busctl call org.freedesktop.DBus /org/freedesktop/DBus org.freedesktop.DBus \
+        ReloadConfig || true
 }
