@@ -1,0 +1,52 @@
+# For `promtool test rules`. The node "bad" has each fault, and the node "good" has none.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: unprotected for ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_protected{instance="bad"}', values: 0x20 }
+      - { series: 'nodegrace_protected{instance="good"}', values: 1x8 0x3 1x8 }
+    alert_rule_test:
+      - { alertname: NodegraceNodeUnprotected, eval_time: 9m }
+      - alertname: NodegraceNodeUnprotected
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: A shutdown of bad would not stop its pods in order.
+              description: Run `nodegrace check` on the node for the cause and its fix.
+
+  - name: cgroup v1
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_cgroup_version{instance="bad"}', values: 1x5 }
+      - { series: 'nodegrace_cgroup_version{instance="good"}', values: 2x5 }
+    alert_rule_test:
+      - alertname: NodegraceCgroupV1
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: info }
+            exp_annotations:
+              summary: bad uses cgroup v1.
+              description: >-
+                From Kubernetes 1.35 the kubelet refuses cgroup v1 by default.
+                Run `nodegrace check` on the node for the steps to migrate.
+
+  - name: pods killed within a day
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_last_drain_pods{instance="bad",outcome="killed"}', values: 2x1500 }
+      - { series: 'nodegrace_last_drain_end_time_seconds{instance="bad"}', values: 0x1500 }
+      - { series: 'nodegrace_last_drain_pods{instance="good",outcome="killed"}', values: 0x1500 }
+      - { series: 'nodegrace_last_drain_pods{instance="good",outcome="exited"}', values: 9x1500 }
+      - { series: 'nodegrace_last_drain_end_time_seconds{instance="good"}', values: 0x1500 }
+    alert_rule_test:
+      - alertname: NodegracePodsKilled
+        eval_time: 23h
+        exp_alerts:
+          - exp_labels: { instance: bad, outcome: killed, severity: warning }
+            exp_annotations:
+              summary: The last drain of bad killed 2 pod(s).
+              description: Run `nodegrace report` on the node to see which, and what would save them.
+      - { alertname: NodegracePodsKilled, eval_time: 24h30m }

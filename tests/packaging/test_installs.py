@@ -1,0 +1,54 @@
+"""The command works outside the checkout, however it got there."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from agent import __version__
+from tests.packaging.packages import relocated_launcher, unpack
+from tests.rig import host
+
+UV = host.PROJECT / ".tools/bin/uv"
+PINS = ("--constraint", host.PROJECT / "constraints.txt")
+POD = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"namespace": "shop", "name": "web", "uid": "1"},
+    "spec": {"nodeName": "node", "containers": [{"name": "web", "image": "web"}]},
+    "status": {"phase": "Running"},
+}
+
+
+def assert_works(command, folder, **options):
+    (folder / "pods.json").write_text(json.dumps({"kind": "List", "items": [POD]}))
+    (folder / "config.yaml").write_text("shutdownGracePeriod: 60s\n")
+    assert __version__ in host.run(command, "--version", cwd=folder, **options)
+    arguments = ("plan", "--pods", "pods.json", "--config", "config.yaml", "-o", "json")
+    plan = json.loads(host.run(command, *arguments, cwd=folder, **options))
+    assert [pod["name"] for step in plan["steps"] for pod in step["pods"]] == ["web"]
+
+
+def test_from_the_deb_whatever_the_environment_holds(deb, tmp_path):
+    launcher = relocated_launcher(unpack(deb, tmp_path / "root"), tmp_path / "nodegrace")
+    (tmp_path / "json.py").write_text("raise SystemExit('imported from outside the package')")
+    hostile = {"PYTHONPATH": str(tmp_path), "PYTHONHOME": str(tmp_path)}
+    assert_works(launcher, tmp_path, env=os.environ | hostile)
+
+
+def test_from_a_wheel(tmp_path):
+    python = ("--python", sys.executable)
+    host.run(UV, "build", *python, "--wheel", "--out-dir", tmp_path, host.PROJECT, timeout=300)
+    [wheel] = tmp_path.glob("*.whl")
+    host.run(UV, "venv", *python, tmp_path / "venv")
+    host.run(UV, "pip", "install", "--python", tmp_path / "venv", *PINS, wheel, timeout=300)
+    assert_works(tmp_path / "venv/bin/nodegrace", tmp_path)
+
+
+@pytest.mark.extended
+def test_from_git_with_pip(tmp_path):
+    host.run(sys.executable, "-m", "venv", tmp_path / "venv", timeout=120)
+    source = f"git+file://{host.PROJECT}"
+    host.run(tmp_path / "venv/bin/pip", "install", "--no-compile", *PINS, source, timeout=600)
+    assert_works(tmp_path / "venv/bin/nodegrace", tmp_path)

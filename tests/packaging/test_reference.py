@@ -1,0 +1,115 @@
+"""The man pages, the completion and the commented settings keep up with the code."""
+
+import argparse
+import re
+
+import pytest
+import yaml
+
+from agent.core import settings
+from tests.packaging.packages import attempt, words
+from tests.rig import host
+
+COMMANDS_PAGE = "usr/share/man/man8/nodegrace.8.gz"
+SETTINGS_PAGE = "usr/share/man/man5/nodegrace-config.5.gz"
+
+
+@pytest.fixture
+def parser():
+    from agent.cli.main import parser
+
+    return parser()
+
+
+def commands(parser):
+    [action] = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
+    return action.choices
+
+
+def flags(parser, prefix="-"):
+    every = {flag for action in parser._actions for flag in action.option_strings}
+    return {flag for flag in every if flag.startswith(prefix)}
+
+
+def manual(page):
+    host.need("man-db")
+    done = attempt("env", "LC_ALL=C", "MANWIDTH=80", "man", "--warnings=w", "--local-file", page)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def complete(root, *typed, cwd=None):
+    script = """
+        source "$0"
+        COMP_WORDS=(nodegrace "$@") COMP_CWORD=$#
+        read -r _ _ function _ < <(complete -p nodegrace)
+        "$function"
+        printf '%s\\n' "${COMPREPLY[@]}"
+    """
+    completion = root / "usr/share/bash-completion/completions/nodegrace"
+    return set(host.run("bash", "-c", script, completion, *typed, cwd=cwd).splitlines()) - {""}
+
+
+@pytest.mark.parametrize("page", [COMMANDS_PAGE, SETTINGS_PAGE])
+def test_a_man_page_renders_without_warnings(root, page):
+    assert "SEE ALSO" in manual(root / page)
+
+
+def test_the_man_page_names_every_command_and_flag(root, parser):
+    text = manual(root / COMMANDS_PAGE)
+    assert flags(parser) <= words(text)
+    for name, command in commands(parser).items():
+        assert re.search(rf"(?m)^ {{7}}{name}( \[|  |$)", text), name
+        assert flags(command) <= words(text)
+
+
+def test_the_man_page_names_every_setting(root):
+    assert set(settings.KEYS) <= words(manual(root / SETTINGS_PAGE))
+
+
+def test_the_settings_file_sets_nothing(root):
+    assert yaml.safe_load((root / "etc/nodegrace/config.yaml").read_text()) is None
+
+
+@pytest.fixture
+def examples(root):
+    """The settings file with its settings, and not its prose, uncommented."""
+    text = (root / "etc/nodegrace/config.yaml").read_text()
+    return yaml.safe_load(re.sub(r"(?m)^#(?=\w|  )", "", text))
+
+
+def test_the_settings_file_shows_every_setting(examples):
+    assert set(examples) == set(settings.KEYS)
+
+
+def test_the_settings_file_shows_valid_values_and_the_true_defaults(examples):
+    not_defaults = {
+        "shutdownGracePeriodByPodPriority", "nodeName", "kubeconfig", "containerRuntimeEndpoint",
+        "kubeletUnit", "metricsFile", "roles",
+    }  # fmt: skip
+    for key, value in examples.items():
+        parsed = settings.parse_settings(yaml.safe_dump({key: value}).encode())
+        assert (parsed == settings.Settings()) == (key not in not_defaults), key
+
+
+def test_completion_offers_every_command_and_flag(root, parser):
+    assert complete(root, "") == set(commands(parser)) | flags(parser, "--")
+    for name, command in commands(parser).items():
+        assert complete(root, name, "--") == flags(command, "--")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        (["re"], {"report", "resume"}),
+        (["drain", "--all", "--d"], {"--deadline"}),
+        (["drain", "--deadline", ""], set()),
+        (["status", "-o", ""], {"table", "json"}),
+        (["status", "--output", "=", "j"], {"json"}),
+        (["status", "--output", "="], {"table", "json"}),
+        (["plan", "--pods", "my"], {"my pods.json"}),
+    ],
+)
+def test_completion_follows_what_was_typed(root, tmp_path, typed, offered):
+    (tmp_path / "my pods.json").touch()
+    assert complete(root, *typed, cwd=tmp_path) == offered
