@@ -58,8 +58,9 @@ def test_a_man_page_renders_without_warnings(root, page):
 def test_the_man_page_names_every_command_and_flag(root, parser):
     text = manual(root / COMMANDS_PAGE)
     assert flags(parser) <= words(text)
-    for name, command in commands(parser).items():
-        assert re.search(rf"(?m)^ {{7}}{name}( \[|  |$)", text), name
+    section = text.partition("\nCOMMANDS\n")[2].partition("\nOPTIONS\n")[0]
+    assert set(re.findall(r"(?m)^ {1,7}(\w+)", section)) == set(commands(parser))
+    for command in commands(parser).values():
         assert flags(command) <= words(text)
 
 
