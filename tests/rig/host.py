@@ -44,6 +44,14 @@ def until(what, probe, timeout=120, every=0.25):
     return value
 
 
+def settle(probe, timeout, every=0.25):
+    """Give `probe()` time to turn false, and return its last value."""
+    give_up_at = time.monotonic() + timeout
+    while (value := probe()) and time.monotonic() < give_up_at:
+        time.sleep(every)
+    return value
+
+
 @contextlib.contextmanager
 def exclusive(name, timeout=3600):
     """Hold a lock that all checkouts share. The kernel frees it if the holder dies."""

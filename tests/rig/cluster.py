@@ -1,0 +1,55 @@
+"""The cluster as its administrator sees it."""
+
+from tests.rig.controlplane import NODE
+
+NODE_PATH = f"/api/v1/nodes/{NODE}"
+CLUSTER_WIDE = {"CSIDriver", "PersistentVolume", "PriorityClass", "VolumeAttachment"}
+
+
+def collection(manifest):
+    version, kind = manifest["apiVersion"], manifest["kind"]
+    root = "/api/v1" if version == "v1" else f"/apis/{version}"
+    scope = "" if kind in CLUSTER_WIDE else "/namespaces/default"
+    return f"{root}{scope}/{kind.lower()}{'es' if kind.endswith('s') else 's'}"
+
+
+def condition(thing, kind):
+    conditions = thing.get("status", {}).get("conditions", [])
+    return next((each["status"] == "True" for each in conditions if each["type"] == kind), False)
+
+
+def app_of(pod):
+    return pod["metadata"]["labels"]["app"]
+
+
+class Cluster:
+    def __init__(self, api):
+        self.api = api
+
+    def node(self):
+        return self.api.get(NODE_PATH)
+
+    def node_ready(self, boot_id):
+        node = self.api.find(NODE_PATH)
+        return node and condition(node, "Ready") and node["status"]["nodeInfo"]["bootID"] == boot_id
+
+    def cordoned(self):
+        return self.node()["spec"].get("unschedulable", False)
+
+    def set_cordon(self, on):
+        self.api.patch(NODE_PATH, {"spec": {"unschedulable": on}})
+
+    def pods(self, app=None):
+        return self.api.items("/api/v1/pods" + (f"?labelSelector=app%3D{app}" if app else ""))
+
+    def dead_pods(self):
+        """Pods that have ended though they were meant to run for good."""
+        return [
+            pod["metadata"]["name"]
+            for pod in self.pods()
+            if pod["status"]["phase"] in ("Failed", "Succeeded")
+            and pod["spec"]["restartPolicy"] == "Always"
+        ]
+
+    def events(self, reason):
+        return self.api.items(f"/api/v1/events?fieldSelector=reason%3D{reason}")

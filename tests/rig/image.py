@@ -1,0 +1,134 @@
+"""Turns a Debian tree into a node's disk, kernel and ssh key."""
+
+import json
+import shutil
+import uuid
+
+from tests.rig import binaries, container, debian, host, initramfs
+from tests.rig.controlplane import NODE
+from tests.rig.network import GUEST_ADDRESS, POD_SUBNET
+
+CONTAINER_ARCHIVE = "/opt/rig/recorder.tar"
+ADDRESS_STORE = "/var/lib/cni/networks/pods"  # on disk, so that a leaked address outlives a boot
+
+POD_NETWORK = {
+    "cniVersion": "0.4.0",
+    "name": "pods",
+    "plugins": [
+        {"type": "bridge", "isGateway": True, "ipam": {"type": "host-local", "subnet": POD_SUBNET}}
+    ],
+}
+
+FILES = {
+    "etc/hostname": f"{NODE}\n",
+    "etc/hosts": f"127.0.0.1 localhost\n{GUEST_ADDRESS} {NODE}\n",
+    "etc/resolv.conf": "",
+    "etc/cni/net.d/pods.conflist": json.dumps(POD_NETWORK),
+    "etc/ssh/sshd_config": "UsePAM no\nPrintLastLog no\nMaxSessions 50\n",
+    "etc/systemd/journald.conf.d/rig.conf": "[Journal]\nStorage=persistent\nRateLimitBurst=0\n",
+    # Naming rules would run helpers for each pod's veth.
+    "etc/udev/rules.d/80-net-setup-link.rules": "",
+    "etc/udev/rules.d/75-net-description.rules": "",
+    "etc/containerd/config.toml": f"""\
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+  disable_apparmor = true
+  sandbox_image = "{container.NAME}"
+
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "/usr/lib/cni"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+  SystemdCgroup = true
+""",
+    "etc/systemd/system/uplink.service": f"""\
+[Unit]
+Before=network.target
+Wants=network.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=ip address add {GUEST_ADDRESS}/24 dev eth0
+ExecStart=ip link set eth0 up
+ExecStop=ip link set eth0 down
+
+[Install]
+WantedBy=multi-user.target
+""",
+    # The paths are kubeadm's, which the agent must find with no settings.
+    "etc/systemd/system/kubelet.service": """\
+[Unit]
+Wants=containerd.service
+After=containerd.service network.target
+ConditionPathExists=/etc/kubernetes/kubelet.conf
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml \
+--kubeconfig=/etc/kubernetes/kubelet.conf
+Restart=always
+RestartSec=1
+
+[Install]
+WantedBy=multi-user.target
+""",
+}
+FOLDERS = ("etc/kubernetes/manifests", "var/lib/kubelet", "var/log/journal", "var/lib/records")
+MASKED = """
+    apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer
+    e2scrub_reap.service fstrim.timer getty.target ldconfig.service man-db.timer
+    systemd-pstore.service systemd-random-seed.service systemd-tmpfiles-clean.timer
+""".split()  # noqa: SIM905
+
+
+def _write(root, name, content):
+    path = root / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # it may be a hard link into the cached tree
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def _furnish(root, public_key):
+    busybox = next(root.glob("usr/bin/busybox")).read_bytes()
+    generated = {
+        "etc/machine-id": f"{uuid.uuid4().hex}\n",
+        "root/.ssh/authorized_keys": public_key,
+        CONTAINER_ARCHIVE.lstrip("/"): container.archive(busybox),
+    }
+    for name, content in (FILES | generated).items():
+        _write(root, name, content)
+    for name in FOLDERS:
+        (root / name).mkdir(parents=True, exist_ok=True)
+    # Without this, each install of the package would rebuild the index of manual pages.
+    (root / "var/lib/man-db/auto-update").unlink(missing_ok=True)
+    shutil.copy(binaries.kubernetes("kubelet"), root / "usr/bin")
+    units = root / "etc/systemd/system"
+    for unit in MASKED:
+        (units / unit).symlink_to("/dev/null")
+    for unit in ("uplink.service", "kubelet.service"):
+        (units / "multi-user.target.wants" / unit).symlink_to(f"../{unit}")
+
+
+def build(release):
+    """A folder that holds `disk`, `kernel`, `initramfs` and `key`."""
+    tree = debian.tree(release)
+
+    def make(folder):
+        host.need("e2fsprogs", "openssh-client")
+        root = folder / "root"
+        host.run("cp", "--archive", "--link", tree, root, timeout=300)
+        host.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", folder / "key")
+        _furnish(root, (folder / "key.pub").read_text())
+        shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
+        initramfs.write(root, folder / "initramfs")
+        host.run("mkfs.ext4", "-d", root, folder / "disk", "8G", timeout=600)
+        shutil.rmtree(root)
+
+    scripts = (initramfs.INIT, initramfs.DRIVERS, container.RECORDER.read_text())
+    recipe = (str(tree), binaries.KUBERNETES, FILES, FOLDERS, MASKED, scripts)
+    return host.cached(f"image{release}", recipe, make)

@@ -1,0 +1,41 @@
+"""An initramfs that only mounts the disk. Debian's own starts udev, which is slow to emulate."""
+
+import lzma
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.rig import host
+
+INIT = """#!/busybox sh
+for module in /modules/*; do /busybox insmod "$module"; done
+/busybox mount -t devtmpfs dev /dev
+until [ -b /dev/vda ]; do /busybox sleep 0.05; done
+/busybox mount -t ext4 -o noatime /dev/vda /disk
+exec /busybox switch_root /disk /lib/systemd/systemd
+"""
+DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
+
+
+def _modules(root):
+    (version,) = (folder.name for folder in (root / "usr/lib/modules").iterdir())
+    modprobe = ("modprobe", "--dirname", root, "--set-version", version, "--show-depends")
+    lines = host.run(*modprobe, "--all", *DRIVERS).splitlines()
+    return dict.fromkeys(Path(line.split()[1]) for line in lines if line.startswith("insmod"))
+
+
+def write(root, target):
+    host.need("kmod", "cpio")
+    with tempfile.TemporaryDirectory() as name:
+        tree = Path(name)
+        for folder in ("dev", "disk", "modules"):
+            (tree / folder).mkdir()
+        shutil.copy(root / "usr/bin/busybox", tree)
+        (tree / "init").write_text(INIT)
+        (tree / "init").chmod(0o755)
+        for position, module in enumerate(_modules(root)):
+            code = module.read_bytes()
+            plain = lzma.decompress(code) if module.suffix == ".xz" else code
+            (tree / f"modules/{position:02}.ko").write_bytes(plain)
+        names = "\n".join(str(path.relative_to(tree)) for path in sorted(tree.rglob("*")))
+        host.run("cpio", "--create", "--format=newc", "-O", target, stdin=names, cwd=tree)

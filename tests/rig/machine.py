@@ -1,0 +1,95 @@
+"""The virtual machine: its power, its buttons and its cable."""
+
+import json
+import socket
+import subprocess
+from pathlib import Path
+
+from tests.rig import host
+from tests.rig.network import TAP
+from tests.rig.process import Process
+
+# A reboot ends QEMU too, so that a test can look at the cluster while the node is down.
+QEMU = ("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none")
+KVM = ("-accel", "kvm", "-cpu", "host")
+# An older model spares the emulator the vector instructions, which it is slow at.
+EMULATED = ("-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Nehalem")
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests audit=0 apparmor=0"
+
+
+def _boot_files(image):
+    return ("-kernel", image / "kernel", "-initrd", image / "initramfs")
+
+
+def kvm_works(image):
+    """Whether a kernel really runs under KVM. Nested hosts can offer a /dev/kvm that hangs."""
+
+    def probe(folder):
+        options = f"{KERNEL_OPTIONS} rdinit=/busybox -- poweroff -f"
+        machine = (*QEMU, *KVM, *_boot_files(image), "-m", 512, "-serial", "stdio")
+        try:
+            console = host.run(*machine, "-append", options, timeout=5, check=False)
+        except subprocess.TimeoutExpired:
+            return
+        if "Power down" in console:
+            (folder / "works").touch()
+
+    this_boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return Path("/dev/kvm").exists() and (host.cached("kvm", this_boot, probe) / "works").exists()
+
+
+class Machine:
+    def __init__(self, image, folder, network):
+        host.need("qemu-system-x86", "qemu-utils")
+        self._image, self._folder, self._network = image, folder, network
+        self._qemu = None
+        self.emulated = not kvm_works(image)
+        self.console = folder / "console.log"
+        overlay = ("-f", "qcow2", "-F", "raw", "-b", image / "disk", folder / "disk")
+        host.run("qemu-img", "create", *overlay)
+
+    def power_on(self, cgroup):
+        options = f"{KERNEL_OPTIONS} systemd.unified_cgroup_hierarchy={cgroup - 1}"
+        argv = [
+            *QEMU,
+            *(EMULATED if self.emulated else KVM),
+            *("-m", "4G", "-smp", 2, *_boot_files(self._image), "-append", options),
+            *("-drive", f"if=virtio,cache=unsafe,file={self._folder}/disk"),
+            *("-netdev", f"tap,id=cable,ifname={TAP},script=no,downscript=no"),
+            *("-device", "virtio-net-pci,netdev=cable,romfile=", "-device", "virtio-rng-pci"),
+            *("-chardev", f"file,id=console,append=on,path={self.console}"),
+            *("-serial", "chardev:console"),
+            *("-qmp", f"unix:{self._folder}/qmp,server=on,wait=off"),
+        ]
+        self._qemu = Process(argv, self._folder / "qemu.log", self._network.entered)
+
+    @property
+    def on(self):
+        return self._qemu is not None and self._qemu.running
+
+    def require_on(self):
+        self._qemu.require_running()
+
+    def cut_power(self):
+        if self._qemu:
+            self._qemu.kill()
+
+    def press_power_button(self):
+        self._command("system_powerdown")
+
+    def set_carrier(self, up):
+        self._command("set_link", name="cable", up=up)
+
+    def _command(self, name, **arguments):
+        with socket.socket(socket.AF_UNIX) as monitor:
+            monitor.settimeout(30)
+            monitor.connect(f"{self._folder}/qmp")
+            with monitor.makefile() as lines:
+                replies = (r for r in map(json.loads, lines) if r.keys() & {"return", "error"})
+                for request in (
+                    {"execute": "qmp_capabilities"},
+                    {"execute": name, "arguments": arguments},
+                ):
+                    monitor.sendall(json.dumps(request).encode())
+                    if "error" in (reply := next(replies)):
+                        raise host.RigError(f"QEMU refused {name}: {reply['error']}")

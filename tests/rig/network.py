@@ -1,0 +1,66 @@
+"""A network namespace with no way out, which holds the control plane and the guest's cable.
+
+It has no name, so the kernel removes it with its last user, however the run ends.
+"""
+
+import contextlib
+import ctypes
+import os
+
+from tests.rig import host
+
+PLANE_ADDRESS = "198.18.0.1"
+GUEST_ADDRESS = "198.18.0.2"
+POD_SUBNET = "198.18.4.0/22"
+TAP = "guest0"
+
+CLONE_NEWNET = 0x40000000
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def _check(result):
+    if result:
+        reason = os.strerror(ctypes.get_errno())
+        raise host.RigError(f"cannot use a network namespace ({reason}); the rig needs root")
+
+
+def _current():
+    return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+
+
+@contextlib.contextmanager
+def _excursion():
+    home = _current()
+    try:
+        yield
+    finally:
+        _check(LIBC.setns(home, CLONE_NEWNET))
+        os.close(home)
+
+
+class Network:
+    address = PLANE_ADDRESS
+
+    def __enter__(self):
+        host.need("iproute2")
+        with _excursion():
+            _check(LIBC.unshare(CLONE_NEWNET))
+            self._namespace = _current()
+            commands = [
+                "link set lo up",
+                f"tuntap add {TAP} mode tap",
+                f"address add {PLANE_ADDRESS}/24 dev {TAP}",
+                f"link set {TAP} up",
+            ]
+            host.run("ip", "-batch", "-", stdin="\n".join(commands))
+        return self
+
+    def __exit__(self, *_):
+        os.close(self._namespace)
+
+    @contextlib.contextmanager
+    def entered(self):
+        """Sockets and processes that this thread makes meanwhile belong to the namespace."""
+        with _excursion():
+            _check(LIBC.setns(self._namespace, CLONE_NEWNET))
+            yield

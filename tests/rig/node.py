@@ -1,0 +1,133 @@
+"""A one-node cluster whose node is a virtual machine."""
+
+import contextlib
+import json
+import tempfile
+import time
+from pathlib import Path
+
+from tests.rig import evidence, host, image
+from tests.rig.cluster import Cluster
+from tests.rig.controlplane import ControlPlane
+from tests.rig.machine import Machine
+from tests.rig.network import Network
+from tests.rig.shell import Shell
+
+KUBELET_SETTINGS = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "cgroupDriver": "systemd",
+    "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+    "staticPodPath": "/etc/kubernetes/manifests",
+    # Nothing here uses them, and each costs emulated CPU.
+    "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
+}
+
+
+class Node:
+    """Once entered, it is Ready. Its parts are `machine`, `shell`, `plane` and `cluster`."""
+
+    def __init__(self, release=12, cgroup=2):
+        self.release, self.cgroup = release, cgroup
+        self.boots = []
+
+    def __enter__(self):
+        files = image.build(self.release)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(host.exclusive("guest"))
+            # The lock is ours, so any such folder is from a run that was killed outright.
+            host.run("rm", "-rf", *host.CACHE.glob("running-*"))
+            scratch = tempfile.TemporaryDirectory(prefix="running-", dir=host.CACHE)
+            folder = Path(cleanup.enter_context(scratch))
+            network = cleanup.enter_context(Network())
+            self.machine = Machine(files, folder, network)
+            self.shell = Shell(files / "key", folder, network)
+            cleanup.callback(self.cut_power)
+            host.say(f"booting Debian {self.release}")
+            self.machine.power_on(self.cgroup)
+            plane = ControlPlane(controllers=True, scheduler=True, network=network)
+            self.plane = cleanup.enter_context(plane)
+            self.cluster = Cluster(plane.api)
+            self._connect()
+            self._join()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def run(self, script, **options):
+        return self.shell.run(script, **options)
+
+    def configure_kubelet(self, **settings):
+        self.shell.write("/var/lib/kubelet/config.yaml", json.dumps(KUBELET_SETTINGS | settings))
+        self.run("systemctl restart kubelet")
+
+    def locks(self):
+        """Who holds a delay lock on shutdown, by logind's account."""
+        (locks,) = self.logind("call", "ListInhibitors")
+        return [who for what, who, _, mode, *_ in locks if "shutdown" in what and mode == "delay"]
+
+    def logind(self, verb, member):
+        manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+        return json.loads(self.run(f"busctl --json=short {verb} {manager} {member}"))["data"]
+
+    def now(self):
+        """The guest's clock, as its records and its journal have it."""
+        return float(self.run("read now _ </proc/uptime; echo $now"))
+
+    def clock(self):
+        """`now()` without asking the guest, and behind it by up to one command's round trip."""
+        return time.monotonic() - self._booted_at
+
+    def records(self, boot=None):
+        return evidence.Records.read(self.shell, boot or self.boot_id)
+
+    def journal(self, boot=None, since=0):
+        return evidence.Journal.read(self.shell, boot or self.boot_id, since)
+
+    def begin_shutdown(self, command="systemctl reboot"):
+        # On an idle node the connection may go before the command's exit status comes back.
+        done = self.shell.attempt(command)
+        if done.returncode not in (0, 255):
+            raise host.RigError(f"{command}: exit {done.returncode}\n{done.stderr}")
+
+    def await_power_off(self, timeout=240):
+        """Return when the power went, on the guest's clock. Its journal ends before that."""
+        host.until("the guest to power off", lambda: not self.machine.on, timeout, every=0.05)
+        off_at = self.clock()
+        self.shell.disconnect()
+        return off_at
+
+    def cut_power(self):
+        self.machine.cut_power()
+        self.shell.disconnect()
+
+    def boot(self, cgroup=None):
+        self.cgroup = cgroup or self.cgroup
+        self.machine.power_on(self.cgroup)
+        self._connect()
+
+    def _connect(self):
+        def connected():
+            self.machine.require_on()
+            return self.shell.try_to_connect()
+
+        try:
+            host.until("ssh in the guest", connected, 240)
+        except (TimeoutError, host.RigError) as error:
+            error.add_note(self.machine.console.read_text(errors="replace")[-3000:])
+            raise
+        self.boot_id = self.run("cat /proc/sys/kernel/random/boot_id")
+        self.boots.append(self.boot_id)
+        uptime = self.now()
+        self._booted_at = time.monotonic() - uptime
+
+    def _join(self):
+        kubeconfig = self.plane.node_kubeconfig.read_text()
+        self.shell.write("/etc/kubernetes/kubelet.conf", kubeconfig, mode=0o600)
+        self.configure_kubelet()
+        self.run(f"ctr --namespace k8s.io images import {image.CONTAINER_ARCHIVE}")
+        host.until("a Ready node", lambda: self.cluster.node_ready(self.boot_id), 240)
+        host.say("the node is Ready")
