@@ -1,0 +1,79 @@
+"""Reboot one node under each contender in turn, and print medians and ratios."""
+
+import argparse
+import os
+import time
+
+from tests.bench import chart, contenders, idle, reboot, results
+from tests.bench.contenders import CONTENDERS
+from tests.bench.loads import LOADS
+from tests.rig import agent, deploy, host
+from tests.rig.node import Node
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--runs", type=int, help="for each contender (default: 3; 1 at 110 pods)")
+    parser.add_argument("--no-idle", action="store_true", help="skip the agent's idle minute")
+    parser.add_argument("--table", action="store_true", help="run nothing; show all saved runs")
+    parser.add_argument("--chart", action="store_true", help="also write docs/benchmark.svg")
+    return parser.parse_args()
+
+
+def one_run(node, name, contender, with_idle):
+    load = LOADS[name]
+    contenders.appoint(node, contender, load)
+    deploy.await_running(node, load.apps, load.patience)
+    reboot.await_quiet(node)
+    run = {
+        "load": name,
+        "contender": contender,
+        "at": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "emulated": node.machine.emulated,
+    }
+    if with_idle:
+        host.say("watching the idle agent")
+        run |= idle.measure(node)
+    host.say(f"load {name}: rebooting under {contender}")
+    run["host_load"] = os.getloadavg()[0]  # other work on the host slows an emulated guest
+    run |= reboot.go_down(node, load)
+    host.say(f"down in {run['power_off']:.1f} s; waiting for the pods to return")
+    try:
+        run |= reboot.come_back(node, load)
+    finally:
+        results.append(run)  # the shutdown's figures stand even if the pods never return
+    return run
+
+
+def race(name, options):
+    load = LOADS[name]
+    with Node() as node:
+        contenders.appoint(node, options.contenders[0], load)
+        host.say(f"starting {load.pods} pods")
+        deploy.start(node, load.apps, load.patience)
+        for turn in range(options.runs or load.runs):
+            for contender in options.contenders:
+                with_idle = contender == "nodegrace" and turn == 0 and not options.no_idle
+                yield one_run(node, name, contender, with_idle)
+
+
+def main():
+    options = parse_arguments()
+    if options.table:
+        runs = results.read()
+    else:
+        if "nodegrace" in options.contenders:
+            agent.built(agent.DEB)
+        runs = [run for name in options.loads for run in race(name, options)]
+    if not runs:
+        raise SystemExit(f"no runs in {results.FILE}")
+    print(results.table(runs))
+    if options.chart:
+        chart.FILE.parent.mkdir(exist_ok=True)
+        chart.FILE.write_text(chart.svg(runs))
+
+
+if __name__ == "__main__":
+    main()

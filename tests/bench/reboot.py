@@ -1,0 +1,57 @@
+"""One measured reboot. It leaves the node as it found it, ready for the next."""
+
+import time
+
+from tests.rig import deploy, host
+
+QUIET_ENOUGH = 0.5  # the share of the guest's CPU time that is idle
+
+
+def await_quiet(node):
+    """Let the work of starting pods end. A crowded node may never get there, so give up quietly."""
+
+    def ticks():
+        counts = [int(word) for word in node.run("head -n1 /proc/stat").split()[1:]]
+        return counts[3], sum(counts)
+
+    for _ in range(15):
+        idle_before, all_before = ticks()
+        time.sleep(4)
+        idle_after, all_after = ticks()
+        if (idle_after - idle_before) / (all_after - all_before) > QUIET_ENOUGH:
+            return
+
+
+def go_down(node, load):
+    """Reboot, and return the figures of the shutdown."""
+    boot, since = node.boot_id, node.now()
+    node.begin_shutdown()
+    off_at = node.await_power_off(load.total + 300)
+    node.boot()
+    records, journal = node.records(boot).since(since), node.journal(boot, since)
+    regular = records.of(*(app.name for app in load.apps if not app.priority_class))
+    # The static pod is left out: the kubelet takes it for a regular one.
+    critical = records.of(*(a.name for a in load.apps if a.priority_class and a.kind != "Static"))
+    signal = journal.announced_at()
+    return {
+        "first_sigterm": records.first("term") - signal,
+        "between_steps": critical.first("term") - regular.last_sign_of_life(),
+        "release": journal.released_at() - records.last_sign_of_life(),
+        "power_off": off_at - signal,
+    }
+
+
+def come_back(node, load):
+    """Wait for the pods, return the figures of the boot, and mend what the shutdown broke."""
+    controlled = [app for app in load.apps if app.kind != "Pod"]
+    deploy.await_running(node, controlled, load.patience)
+    dead = node.cluster.dead_pods()
+    lost = [app for app in load.apps if app.kind == "Pod" and app.name in dead]
+    deploy.await_running(node, [app for app in load.apps if app not in lost], load.patience)
+    figures = {"ready": node.now(), "dead": len(dead)}
+    for name in dead:
+        path = f"{deploy.PODS}/{name}"
+        node.plane.api.delete(path)
+        host.until(f"{name} to go", lambda path=path: not node.plane.api.find(path))
+    deploy.start(node, lost)
+    return figures
