@@ -1,0 +1,58 @@
+"""Boot a throw-away node, install nodegrace, reboot the node, and show what happened."""
+
+from tests.rig import deploy, host
+from tests.rig.agent import DEB, Agent, built
+from tests.rig.apps import MIXED
+from tests.rig.node import Node
+
+
+def show(node, command):
+    print(f"\n$ {command}\n{node.run(command)}\n", flush=True)
+
+
+def narrate_shutdown(node):
+    told = set()
+
+    def narrate():
+        try:
+            records = node.records()
+        except host.RigError:
+            return True  # the connection has gone down with the node
+        for record in records:
+            if record.event != "start" and record not in told:
+                told.add(record)
+                host.say(f"  {record.pod}/{record.container}: {record.event}")
+        return False
+
+    host.until("the node to go down", narrate, timeout=240, every=1)
+
+
+def main():
+    built(DEB)
+    with Node() as node:
+        agent = Agent(node)
+        host.say(f"installing {DEB.name}")
+        agent.install()
+        host.say(f"starting pods: {', '.join(app.name for app in MIXED)}")
+        deploy.start(node, MIXED)
+        agent.await_pods(len(MIXED))
+        show(node, "nodegrace plan")
+
+        host.say("systemctl reboot; the containers report:")
+        node.begin_shutdown()
+        narrate_shutdown(node)
+        node.await_power_off()
+        host.say("the node is down; booting it again")
+        node.boot()
+        host.say("waiting for the pods to return")
+        deploy.await_running(node, MIXED)
+
+        show(node, "journalctl --unit nodegrace --boot -1 --output short-monotonic --no-hostname")
+        show(node, "nodegrace report")
+        cordon = "cordoned" if node.cluster.cordoned() else "schedulable"
+        dead = len(node.cluster.dead_pods())
+        print(f"All {len(MIXED)} pods run again. The node is {cordon}, with {dead} dead pods.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The packaged agent on a real node, judged by what its containers recorded."""

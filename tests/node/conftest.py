@@ -1,0 +1,31 @@
+import pytest
+
+from tests.node.guests import Guests
+
+pytest.register_assert_rewrite("tests.node.promises")
+
+GUESTS = pytest.StashKey()
+TAIL = 120
+
+
+@pytest.fixture(scope="package")
+def guests(request):
+    guests = request.config.stash[GUESTS] = Guests()
+    yield guests
+    guests.discard()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    guests = item.config.stash.get(GUESTS, None)
+    if report.failed and guests and guests.last_log:
+        lines = guests.last_log.read_text().splitlines()
+        report.sections.append((f"end of {guests.last_log}", "\n".join(lines[-TAIL:])))
+        guests.last_log = None  # once is enough for the tests that share a scenario
+    return report
+
+
+def pytest_collection_modifyitems(items):
+    # Its last test needs Debian 13, and going back to 12 after it would cost another guest.
+    items.sort(key=lambda item: item.nodeid.startswith("tests/node/test_cancellation.py"))

@@ -1,0 +1,38 @@
+"""The kubelet and the runtime in one unit, as on k3s and RKE2 (k3s#2400, rke2#2411)."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.node import promises, shutdown
+from tests.node.apps import TRIO, TRIO_ORDER
+from tests.node.guests import start
+from tests.rig import deploy, oneunit
+from tests.rig.agent import Agent
+
+pytestmark = pytest.mark.extended
+
+
+@pytest.fixture(scope="module")
+def run(guests):
+    with guests.scenario("one-unit") as node:
+        with oneunit.layout(node):
+            Agent(node).restart()
+            start(node, TRIO)
+            run = SimpleNamespace(down=shutdown.reboot(node), after=shutdown.aftermath(node, TRIO))
+            deploy.clear(node)
+        Agent(node).restart()
+    return run
+
+
+def test_the_pods_are_drained_in_order_and_none_restarts(run):
+    promises.assert_stopped_gracefully(run.down.records, TRIO)
+    promises.assert_order(run.down.records, *TRIO_ORDER)
+
+
+def test_nothing_is_left_for_systemd_to_time_out_on(run):
+    promises.assert_nothing_held_systemd(run.down)
+
+
+def test_the_node_comes_back(run):
+    assert run.after == shutdown.RESTORED
