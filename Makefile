@@ -15,6 +15,7 @@ lint: .venv/synced
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	cd packaging && ../$(BIN)/mypy --strict --config-file= --cache-dir ../.mypy_cache *.py
 	$(BIN)/lint-imports
 
 demo: deb

@@ -59,7 +59,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
     aliases = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self.depth += 1
         self.aliases += self.check_event(yaml.AliasEvent)
         if self.depth > MAX_DEPTH:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Layout:
     """None stands for a part that was not found, as on a node that has not yet joined."""
 
-    node_name: str | None = None  # only where it is set outright
+    node_name: str | None = None  # from the kubelet's flags
     kubeconfig: str | None = None
     runtime_socket: str | None = None
     kubelet_unit: str | None = None

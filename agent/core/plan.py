@@ -133,7 +133,7 @@ def _guarantees(floors: dict[_Place, float]) -> dict[_Place, float]:
     sides: dict[Band, set[bool]] = defaultdict(set)
     for place in floors:
         sides[place.band].add(place.critical)
-    guarantees = {}
+    guarantees: dict[_Place, float] = {}
     for critical in (False, True):
         side = {place: floor for place, floor in floors.items() if place.critical == critical}
         # A priority list can put regular and critical pods in one band: each side gets half.

@@ -6,7 +6,7 @@ CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PodStatus:
     """The part of a pod that changes as it runs. It is never saved."""
 
@@ -16,7 +16,7 @@ class PodStatus:
     container_ids: dict[str, str] = field(default_factory=dict)  # ID to name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Pod:
     namespace: str
     name: str
@@ -30,6 +30,7 @@ class Pod:
     host_access: bool = False
     csi_plugin: bool = False
     persistent: bool = False  # it has persistent volumes
+    own_stop_signal: bool = False  # its spec overrides the image's
     role_claim: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     sidecars: tuple[str, ...] = ()  # in starting order
@@ -60,7 +61,7 @@ class Pod:
         return owned and self.in_api and not self.static and not self.pinned
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Container:
     id: str
     name: str

@@ -38,12 +38,15 @@ class Head:
     started: float  # since the epoch
     started_at: float
     available: float
+    number: int = 0  # orders the reports, as a wall clock may not
     result: Result = Result.RUNNING
     ended_at: float | None = None
     spent: float = 0  # of the plan's total; latency is not in it
     prepared: bool = False  # the pre-drain hooks have been started
     concluded: bool = False  # the post-drain hooks have been started
     kubelet_stopped_at: float | None = None
+    restart_kubelet: bool = False  # it was not already off
+    returned: bool = False
     unmounted: bool = False  # the agent unmounted a volume behind the kubelet's back
 
     @property
@@ -85,12 +88,6 @@ class PodEntry:
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    @property
-    def seconds(self) -> float | None:
-        if self.ended_at is None:
-            return None
-        return 0 if self.began_at is None else self.ended_at - self.began_at
-
 
 @dataclass
 class Record:
@@ -105,6 +102,12 @@ class Record:
         moments += [step.ended_at or step.started_at for step in self.steps]
         moments += [pod.ended_at or pod.began_at for pod in self.pods.values()]
         return max(at for at in moments if at is not None) - self.head.started_at
+
+    def seconds_of(self, pod: PodEntry) -> float:
+        """How long the pod took or, if it never ended, how long it is known to have lasted."""
+        if pod.began_at is None:
+            return 0
+        return (pod.ended_at or self.head.started_at + self.seconds) - pod.began_at
 
     def outcomes(self) -> Counter[Outcome]:
         return Counter(pod.outcome for pod in self.pods.values())
@@ -121,4 +124,5 @@ class Record:
             for uid, pod in self.pods.items()
             if pod.deleted and pod.ended_at is None
         }
-        return Record(head, pods=stopping)
+        owed = replace(head, restart_kubelet=self.head.restart_kubelet)
+        return Record(owed, pods={} if self.head.returned else stopping)

@@ -26,7 +26,7 @@ _nodegrace() {
         else
             case ${COMP_WORDS[1]} in
             run) words="--config --help" ;;
-            plan) words="$common --pods" ;;
+            plan) words="$common --pods --node" ;;
             check) words="$common --mounts" ;;
             status) words=$common ;;
             report) words="$common --list --back" ;;

@@ -1,0 +1,108 @@
+"""The command line: parse it, run one command, and turn a failure into a message and a status."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from agent import __version__
+from agent.core import errors
+from agent.core.text import printable
+
+# From sysexits.h.
+EXIT_CODES = {
+    errors.InputError: 65,
+    errors.NotRunningError: 69,
+    errors.NeedsRootError: 77,
+    errors.SettingsError: 78,
+}
+_EPILOG = (
+    "Exit status: 0 fine, 1 a failure or a finding, 2 bad usage, 65 bad input, "
+    "69 the agent is not running, 77 needs root, 78 bad settings. See nodegrace(8)."
+)
+
+
+def parser() -> argparse.ArgumentParser:
+    about = "Stop a Kubernetes node's pods in a safe order when the host shuts down."
+    top = argparse.ArgumentParser(prog="nodegrace", description=about, epilog=_EPILOG)
+    top.add_argument("--version", action="version", version=f"nodegrace {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, more: str) -> argparse.ArgumentParser:
+        about = f"{summary[0].upper()}{summary[1:]}. {more}"
+        made = commands.add_parser(name, help=summary, description=about, epilog=_EPILOG)
+        default = "the settings (default: /etc/nodegrace/config.yaml, if it exists)"
+        made.add_argument("--config", type=Path, metavar="FILE", help=default)
+        if name != "run":
+            formats = ("table", "json")
+            made.add_argument("-o", "--output", choices=formats, default="table", help="the format")
+        return made
+
+    command("run", "run the agent", "The systemd unit does this. SIGHUP reloads the settings.")
+
+    plan = command("plan", "show what a shutdown would do", "It changes nothing.")
+    dump = "plan for the output of 'kubectl get pods -o json' or yaml, and not for this node; "
+    plan.add_argument("--pods", metavar="FILE", help=dump + "- is standard input")
+    plan.add_argument("--node", metavar="NAME", help="the node to take from a dump of several")
+
+    check = command(
+        "check",
+        "tell whether this node is protected, and whether its kubelet will come back",
+        "Each finding comes with its fix. It changes nothing, and exits 1 on a failure.",
+    )
+    table = "judge this mount table, and not /proc/mounts"
+    check.add_argument("--mounts", type=Path, metavar="FILE", help=table)
+
+    command("status", "show the running agent's state", "It exits 1 if the node is unprotected.")
+
+    report = command(
+        "report",
+        "show the last drain as a timeline",
+        "It exits 1 unless the drain was completed and every pod exited by itself.",
+    )
+    which = report.add_mutually_exclusive_group()
+    which.add_argument("--list", action="store_true", help="list the drains that are kept")
+    earlier = "show the Nth drain before the last"
+    which.add_argument("--back", type=int, default=0, metavar="N", help=earlier)
+
+    drain = command(
+        "drain",
+        "cordon the node and evict its regular pods, with no shutdown",
+        "As in a shutdown, a disruption budget is honoured for half the time at most. "
+        "Undo it with 'nodegrace resume'.",
+    )
+    whole = "run the whole plan, and stop the kubelet; undone if no shutdown follows in 4 minutes"
+    drain.add_argument("--all", action="store_true", help=whole)
+    shrink = "shrink the plan to end within this time, such as 90s"
+    drain.add_argument("--deadline", metavar="DURATION", help=shrink)
+
+    resume = command(
+        "resume", "undo a drain", "It starts the kubelet and lifts the agent's own cordon."
+    )
+    direct = "do it without the agent, when that is not running"
+    resume.add_argument("--direct", action="store_true", help=direct)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    if arguments.command == "run":
+        # Until the daemon handles it, a reload would end the process.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        # structlog imports rich if it can, for a renderer that the daemon never uses.
+        sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    try:
+        # Imported here, so that each command loads only what it uses.
+        status: int = importlib.import_module(f"agent.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except errors.NodegraceError as error:
+        print(f"nodegrace: {printable(str(error))}", file=sys.stderr)
+        return EXIT_CODES.get(type(error), 1)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        sys.stdout = None  # or Python tries the flush again, and complains
+        return 128 + signal.SIGPIPE
+    return status

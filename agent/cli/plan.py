@@ -1,0 +1,105 @@
+"""nodegrace plan"""
+
+import argparse
+import asyncio
+import contextlib
+import sys
+from pathlib import Path
+
+from agent.cli.output import note, print_json, print_table, say, text
+from agent.core.errors import InputError
+from agent.core.plan import Plan, make_plan
+from agent.core.pods import Pod
+from agent.core.text import count, seconds
+from agent.host.config import load_settings
+from agent.host.paths import Paths
+from agent.kube.podjson import MAX_DUMP_BYTES, parse_dump
+
+
+def main(arguments: argparse.Namespace) -> int:
+    paths = Paths.from_environment()
+    settings = load_settings(paths, arguments.config)
+    if arguments.pods:
+        plan = make_plan(_read_dump(arguments.pods, arguments.node), settings)
+    elif arguments.node:
+        raise InputError("--node chooses from a dump", "Give one with --pods.")
+    else:
+        # Not at the top: planning for a dump needs none of the adapters.
+        from agent.cli.survey import survey
+
+        node = asyncio.run(survey(paths, settings))
+        if node.api_failure:
+            note(f"using the saved list and the runtime's: {node.api_failure}")
+        plan = make_plan(node.pods, settings, node.limit)
+    if arguments.output == "json":
+        print_json(_as_json(plan))
+    elif not settings.enabled:
+        say("Draining is off: the settings give pods 0s.")
+    else:
+        _print(plan)
+    return 0
+
+
+def _read_dump(name: str, node: str | None) -> list[Pod]:
+    try:
+        with (
+            contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as f
+        ):
+            return parse_dump(f.read(MAX_DUMP_BYTES + 1), node)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{name}: {error.message}", error.hint) from error
+
+
+def _as_json(plan: Plan) -> dict[str, object]:
+    steps = [
+        {
+            "title": step.title,
+            "critical": step.critical,
+            "band": step.band.priority,
+            "guaranteedSeconds": round(step.guarantee, 3),
+            "pods": [
+                {
+                    "namespace": pod.namespace,
+                    "name": pod.name,
+                    "role": step.role,
+                    "method": step.method(pod),
+                    "priority": pod.priority,
+                    "ownGraceSeconds": pod.grace,
+                    "graceSeconds": step.grace(pod, plan.left_for(step)),
+                    "guaranteedSeconds": step.grace(pod, step.guarantee),
+                }
+                for pod in step.pods
+            ],
+        }
+        for step in plan.steps
+    ]
+    times = {"totalSeconds": round(plan.total, 3), "availableSeconds": round(plan.available, 3)}
+    return {**times, "steps": steps}
+
+
+def _print(plan: Plan) -> None:
+    rows: list[list[object]] = []
+    for number, step in enumerate(plan.steps, 1):
+        for pod in step.pods:
+            grace = step.grace(pod, plan.left_for(step))
+            cut = pod.grace is not None and grace < pod.grace
+            rows.append(
+                [
+                    text(f"{number} {step.title}" if pod is step.pods[0] else "", "bold"),
+                    pod.ref,
+                    step.method(pod),
+                    text(f"{grace}s of {pod.grace}s", "yellow") if cut else f"{grace}s",
+                    f"{step.grace(pod, step.guarantee)}s",
+                ]
+            )
+    if rows:
+        print_table(["STEP", "POD", "METHOD", "GRACE", "AT LEAST"], rows)
+        print()
+    counts = f"{count(len(rows), 'pod')} in {count(len(plan.steps), 'step')}"
+    say(f"{counts}. The host is held for at most {seconds(plan.available)}.")
+    if plan.scale < 1:
+        say(
+            f"logind's limit shrinks the plan to {plan.scale:.0%}. See 'nodegrace check'.", "yellow"
+        )

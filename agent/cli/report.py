@@ -1,0 +1,129 @@
+"""nodegrace report"""
+
+import argparse
+from datetime import UTC, datetime
+
+from agent.cli.output import note, print_json, print_table, say
+from agent.cli.timeline import print_timeline
+from agent.core.errors import HostError
+from agent.core.record import Outcome, Record, Result, Trigger
+from agent.core.text import count, seconds
+from agent.host.files import Writer
+from agent.host.paths import Paths
+from agent.host.progress import Progress
+from agent.host.store import Store
+
+_CAUSES = {
+    Trigger.LOGIND: "Shutdown",
+    Trigger.SYSTEMD: "Shutdown without logind",
+    Trigger.MANUAL: "Manual drain",
+}
+
+
+def main(arguments: argparse.Namespace) -> int:
+    paths = Paths.from_environment()
+    store, boot_id = Store(paths.state, Writer()), paths.boot_id()
+    # The drain in hand is ahead of its saved report, and has none if the disk is full.
+    live = Progress(paths.run, store).load(boot_id)
+    numbers = sorted({*store.report_numbers(), *([live.head.number] if live else [])}, reverse=True)
+
+    def load(number: int) -> Record | None:
+        return live if live and live.head.number == number else store.load_report(number)
+
+    if arguments.list:
+        rows = []
+        for back, number in enumerate(numbers):
+            try:
+                rows += [(back, found)] if (found := load(number)) else []
+            except HostError as error:
+                note(str(error))
+        _list(rows, boot_id, arguments.output)
+        return 0
+    if not numbers:
+        raise HostError("no drain has been recorded on this node")
+    if not 0 <= arguments.back < len(numbers) or not (record := load(numbers[arguments.back])):
+        raise HostError(f"{count(len(numbers), 'report')} kept", "See 'nodegrace report --list'.")
+    if arguments.output == "json":
+        print_json(as_json(record, boot_id))
+    else:
+        head = record.head
+        took = f"{seconds(record.seconds)} of {seconds(head.available)}"
+        title = f"{_CAUSES[head.trigger]} at {_local(head.started)}: {_result(record, boot_id)}"
+        say(f"{title} after {took}; {record.summary()}", "bold")
+        print_timeline(record)
+    return int(not went_well(record))
+
+
+def went_well(record: Record) -> bool:
+    clean = record.outcomes()[Outcome.EXITED] == len(record.pods)
+    return clean and record.head.result is Result.COMPLETED
+
+
+def as_json(record: Record, boot_id: str) -> dict[str, object]:
+    head = record.head
+
+    def offset(moment: float | None, since: float = head.started_at) -> float | None:
+        return None if moment is None else round(max(0, moment - since), 3)
+
+    return {
+        "trigger": head.trigger,
+        "all": head.whole,
+        "result": _result(record, boot_id),
+        "bootId": head.boot_id,
+        "startedAt": datetime.fromtimestamp(head.started, UTC).isoformat(timespec="milliseconds"),
+        "seconds": round(record.seconds, 3),
+        "availableSeconds": head.available,
+        "steps": [
+            {
+                "title": step.title,
+                "startSeconds": offset(step.started_at),
+                "seconds": offset(step.ended_at, step.started_at),
+            }
+            for step in record.steps
+        ],
+        "pods": [
+            {
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "step": pod.step + 1,
+                "role": pod.role,
+                "method": pod.method,
+                "outcome": pod.outcome,
+                "startSeconds": offset(pod.began_at),
+                "seconds": round(record.seconds_of(pod), 3),
+                "graceSeconds": pod.grace,
+                "limitedBy": pod.limited_by,
+                "note": pod.note,
+            }
+            for pod in record.pods.values()
+        ],
+    }
+
+
+def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
+    if output == "json":
+        print_json({"drains": [as_json(record, boot_id) for _, record in rows]})
+        return
+    print_table(
+        ["BACK", "STARTED", "TRIGGER", "RESULT", "TOOK", "PODS"],
+        [
+            [
+                back,
+                _local(record.head.started),
+                record.head.trigger,
+                _result(record, boot_id),
+                seconds(record.seconds),
+                record.summary(),
+            ]
+            for back, record in rows
+        ],
+    )
+
+
+def _result(record: Record, boot_id: str) -> Result:
+    cut_off = record.head.result is Result.RUNNING and record.head.boot_id != boot_id
+    return Result.INTERRUPTED if cut_off else record.head.result
+
+
+def _local(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")

@@ -1,0 +1,49 @@
+"""nodegrace resume"""
+
+import argparse
+import asyncio
+import os
+
+from agent.cli.output import note, print_json, say
+from agent.core.errors import NeedsRootError, NotRunningError, SettingsError
+from agent.core.settings import Settings
+from agent.host.config import load_settings
+from agent.host.control import agent_bus, request_resume
+from agent.host.paths import Paths
+
+DIRECT_WAIT = 10.0
+
+
+def main(arguments: argparse.Namespace) -> int:
+    result = asyncio.run(_resume(Paths.from_environment(), arguments))
+    if arguments.output == "json":
+        print_json({"result": result})
+    else:
+        say(f"{result}.")
+    return 0
+
+
+async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
+    try:
+        async with agent_bus(paths) as bus:
+            return await request_resume(bus)
+    except NotRunningError as error:
+        if not arguments.direct:
+            hint = "Start it, or run 'nodegrace resume --direct'."
+            raise NotRunningError(error.message, hint) from error
+    if os.geteuid():
+        raise NeedsRootError("only root may resume", "Use sudo.")
+    # Not at the top: asking the agent needs none of the adapters.
+    from agent.daemon.direct import return_directly
+    from agent.daemon.site import Site
+    from agent.host.journal import Log
+
+    try:
+        settings = load_settings(paths, arguments.config)
+    except SettingsError as error:
+        note(f"using the default settings. {error}")
+        settings = Settings()
+    log = Log(paths.journal)
+    log.install()
+    await return_directly(Site(paths, log), settings, DIRECT_WAIT)
+    return "Nothing of a drain is left on this node"

@@ -1,0 +1,42 @@
+"""nodegrace status"""
+
+import argparse
+import asyncio
+from dataclasses import asdict
+
+from agent.cli.output import print_json, print_table, text
+from agent.core.status import State, Status
+from agent.core.text import seconds
+from agent.host.control import agent_bus, property_name, read_status
+from agent.host.paths import Paths
+
+_STYLES = {State.PROTECTED: "green", State.UNPROTECTED: "red", State.DISABLED: "red"}
+
+
+def main(arguments: argparse.Namespace) -> int:
+    status = asyncio.run(_read())
+    if arguments.output == "json":
+        print_json({_camel(name): value for name, value in asdict(status).items()})
+    else:
+        time = f"{seconds(status.available_seconds)} of {seconds(status.wanted_seconds)} wanted"
+        rows = [
+            ("State", text(status.summary, _STYLES.get(status.state, "yellow"))),
+            ("Node", status.node or "not known yet"),
+            ("Lock", "held" if status.lock_held else "not held"),
+            ("Time", time),
+            ("Pods", status.pods),
+            ("API server", status.api),
+            ("cgroup", f"v{status.cgroup_version}"),
+            ("Version", status.version),
+        ]
+        print_table(["", ""], rows)
+    return int(status.state in (State.UNPROTECTED, State.DISABLED))
+
+
+async def _read() -> Status:
+    async with agent_bus(Paths.from_environment()) as bus:
+        return await read_status(bus)
+
+
+def _camel(field: str) -> str:
+    return field[0] + property_name(field)[1:]

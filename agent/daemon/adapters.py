@@ -1,0 +1,51 @@
+"""The adapters for one layout of the node."""
+
+from agent.core.errors import ApiError, ContainerError, HostError
+from agent.core.layout import Layout
+from agent.core.pods import Pod
+from agent.core.settings import Settings
+from agent.host.kubelet import Kubelet
+from agent.host.network import why_unreachable
+from agent.host.paths import Paths
+from agent.host.store import Store
+from agent.host.systemd import Systemd
+from agent.host.volumes import Volumes
+from agent.kube.client import Client
+from agent.kube.cluster import Cluster
+from agent.kube.watch import list_pods
+from agent.runtime.containers import Containers
+
+
+class Adapters:
+    def __init__(self, paths: Paths, systemd: Systemd, settings: Settings, layout: Layout) -> None:
+        self.layout = layout
+        self.client = Client(layout, settings.node_name)
+        self.cluster = Cluster(self.client)
+        self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
+        self.kubelet = Kubelet(paths, systemd, layout.kubelet_unit)
+        self.volumes = Volumes(paths, layout.kubelet_root)
+
+    async def close(self) -> None:
+        self.runtime.close()
+        await self.client.close()
+
+    async def why_unreachable(self) -> str | None:
+        return await why_unreachable(self.client.address)
+
+    async def survey(self, store: Store) -> tuple[list[Pod], ApiError | None]:
+        """The pods that a drain would find now, and why the API server is not their source."""
+        failure = None
+        try:
+            pods, _ = await list_pods(self.client)
+        except ApiError as error:
+            failure = error
+            try:
+                pods = store.load_pods() or []
+            except HostError:
+                pods = []
+        try:
+            pods += await self.runtime.pods({pod.local_uid for pod in pods})
+        except ContainerError as error:
+            if failure and not pods:
+                raise ApiError(f"cannot list the pods: {failure}; {error}") from error
+        return pods, failure

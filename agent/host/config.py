@@ -1,0 +1,21 @@
+"""Read the settings file."""
+
+from pathlib import Path
+
+from agent.core.errors import InputError, SettingsError
+from agent.core.settings import MAX_BYTES, Settings, parse_settings
+from agent.host.paths import Paths
+
+
+def load_settings(paths: Paths, given: Path | None) -> Settings:
+    """The default file may be absent. One that the user named may not."""
+    file = given or paths.etc / "config.yaml"
+    try:
+        with file.open("rb") as stream:
+            return parse_settings(stream.read(MAX_BYTES + 1))
+    except OSError as error:
+        if given is None and isinstance(error, FileNotFoundError):
+            return Settings()
+        raise SettingsError(f"{file}: {error.strerror}", "Check its path and mode.") from error
+    except InputError as error:
+        raise SettingsError(f"{file}: {error.message}", error.hint) from error

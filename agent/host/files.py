@@ -1,0 +1,59 @@
+"""Write files whole, and off the event loop: a disk can be full, slow or dead."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from agent.host.trouble import Trouble
+
+
+def write_atomically(file: Path, data: bytes, mode: int = 0o644) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{file.name}.new")
+    try:
+        with draft.open("wb") as stream:
+            os.fchmod(stream.fileno(), mode)
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # or a power cut could undo the rename
+    finally:
+        os.close(folder)
+
+
+class Writer:
+    """Runs writes in a thread, one at a time. Of those waiting for a file, the newest wins."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Path, Callable[[], None]] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._trouble = Trouble()
+        self.failed: set[Path] = set()
+
+    def submit(self, file: Path, write: Callable[[], None]) -> None:
+        self._waiting[file] = write
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._work(), name="write files")
+
+    async def flush(self, seconds: float) -> None:
+        if self._task:
+            await asyncio.wait([self._task], timeout=max(0, seconds))
+
+    async def _work(self) -> None:
+        while self._waiting:
+            file = next(iter(self._waiting))
+            try:
+                await asyncio.to_thread(self._waiting.pop(file))
+            except OSError as error:
+                self.failed.add(file)
+                self._trouble.report(f"Cannot write {file}: {error.strerror}. Drains still work")
+            else:
+                self.failed.discard(file)
+                if not self.failed:
+                    self._trouble.clear(f"Writing {file} works again")

@@ -1,0 +1,49 @@
+"""The operator's programs in /etc/nodegrace/PHASE.d."""
+
+import asyncio
+import stat
+from pathlib import Path
+
+import structlog
+
+from agent.core.errors import HostError
+from agent.core.events import Kind
+from agent.core.record import Trigger
+from agent.host.commands import run_on_host
+from agent.host.paths import Paths
+
+_LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
+
+log = structlog.get_logger()
+
+
+class Hooks:
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+
+    async def run(self, phase: str, trigger: Trigger, seconds: float) -> None:
+        """In name order, all within `seconds`. A failure is reported, and stops nothing."""
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + seconds
+        found = sorted((self._paths.etc / f"{phase}.d").glob("[!.]*"))
+        hooks = [hook for hook in found if not hook.name.endswith(_LEFTOVERS)]
+        environment = {"NODEGRACE_PHASE": phase, "NODEGRACE_TRIGGER": trigger.value}
+        for hook in hooks:
+            try:
+                _require_safe(hook)
+                if (left := ends_at - loop.time()) <= 0:
+                    raise HostError("there was no time left for it")
+                await run_on_host(self._paths, [str(hook)], left, environment)
+            except (HostError, OSError) as error:
+                log.warning(f"Hook {hook} failed: {error}", kind=Kind.HOOK_FAILED, hook=hook)
+            else:
+                log.info(f"Ran hook {hook}", hook=hook)
+
+
+def _require_safe(hook: Path) -> None:
+    for path in (hook, hook.parent, hook.resolve().parent):
+        info = path.stat()
+        if info.st_uid != 0 or info.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise HostError(f"{path} must be owned by root, and writable by root alone")
+    if not hook.is_file() or not hook.stat().st_mode & stat.S_IXUSR:
+        raise HostError("it is not an executable file", "Run chmod +x on it, or remove it.")

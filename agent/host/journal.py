@@ -1,0 +1,106 @@
+"""The log: journald's native protocol under systemd, and text or JSON elsewhere."""
+
+import asyncio
+import functools
+import json
+import logging
+import os
+import socket
+import struct
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict
+
+from agent.core.events import Kind
+from agent.core.settings import Settings
+from agent.core.text import printable
+
+MAX_VALUE = 8192  # characters; an entry has to fit one datagram
+BACKLOG = 2000
+_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
+
+
+class Log:
+    """Where structlog's entries go. It never blocks on the journal, and never raises."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal = str(journal) if _stderr_is_journal() else None
+        self._backlog: deque[bytes] = deque(maxlen=BACKLOG)
+        self.settings = Settings()
+        self.listener: Callable[[Kind, str, str], None] | None = None  # kind, pod, message
+
+    @functools.cached_property
+    def _socket(self) -> socket.socket:
+        return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+
+    def install(self) -> None:
+        structlog.configure(
+            processors=[structlog.processors.format_exc_info, self._write],
+            wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+            cache_logger_on_first_use=True,
+        )
+
+    def retry(self) -> bool:
+        """Send what a busy journal left waiting. True when nothing waits."""
+        while self._backlog and self._journal:
+            try:
+                self._socket.sendto(self._backlog[0], self._journal)
+            except OSError:
+                return False
+            self._backlog.popleft()
+        return True
+
+    async def flush(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self.retry() and time.monotonic() < until:
+            await asyncio.sleep(0.02)
+
+    def _write(self, _logger: object, level: str, entry: EventDict) -> EventDict:
+        if level != "debug" or self.settings.verbosity >= 2:
+            message = printable(str(entry.pop("event")))[:MAX_VALUE]
+            kind: Kind | None = entry.pop("kind", None)
+            if self._journal:
+                self._backlog.append(encode(level, message, kind, entry))
+                self.retry()
+            else:
+                self._print(level, message, kind, entry)
+            if kind and self.listener:
+                self.listener(kind, printable(entry.get("pod", "")), message)
+        raise structlog.DropEvent
+
+    def _print(self, level: str, message: str, kind: Kind | None, fields: EventDict) -> None:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        if self.settings.log_format == "json":
+            head = {"time": now, "level": level, "message": message, "event": kind}
+            line = json.dumps({**head, **fields}, default=str)
+        else:
+            line = f"{now} {level:<7} {message}\n{fields.get('exception', '')}".rstrip()
+        try:
+            sys.stderr.write(line + "\n")
+        except OSError:
+            return  # whoever read it has gone
+
+
+def encode(level: str, message: str, kind: Kind | None, fields: Mapping[str, Any]) -> bytes:
+    entry = {name.upper(): value for name, value in fields.items()}
+    entry |= {"MESSAGE": message, "PRIORITY": _PRIORITIES[level], "SYSLOG_IDENTIFIER": "nodegrace"}
+    if kind:
+        entry |= {"MESSAGE_ID": kind.message_id, "EVENT": kind.value}
+    # Always the length-prefixed form: no value can then pass for another field.
+    values = {name: str(v)[:MAX_VALUE].encode(errors="replace") for name, v in entry.items()}
+    return b"".join(
+        b"%s\n%s%s\n" % (name.encode(), struct.pack("<Q", len(value)), value)
+        for name, value in values.items()
+    )
+
+
+def _stderr_is_journal() -> bool:
+    stderr = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"

@@ -1,0 +1,142 @@
+"""A thin HTTP client for the API server."""
+
+import asyncio
+import contextlib
+import ipaddress
+import json
+import socket
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from agent import __version__
+from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
+from agent.core.layout import Layout
+from agent.kube.credentials import Credentials, load_credentials
+
+IN_FLIGHT = 16
+REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail
+# The server sends a bookmark every minute, so a stream that is silent for longer is dead.
+STREAM = aiohttp.ClientTimeout(connect=15, sock_read=150)
+PATCH = "application/strategic-merge-patch+json"
+
+
+class Client:
+    def __init__(self, layout: Layout, node_name: str | None = None) -> None:
+        self._layout = layout
+        self._node_name = node_name
+        self._credentials: Credentials | None = None
+        self._loading = asyncio.Lock()
+        self._slots = asyncio.Semaphore(IN_FLIGHT)
+        self._session: aiohttp.ClientSession | None = None
+        self.known_name = ""  # the last answer of `node_name`
+        self.address: str | None = None  # the server's IP address, once known
+
+    async def close(self) -> None:
+        if session := self._session:
+            self._session = None
+            await session.close()
+
+    async def credentials(self) -> Credentials:
+        async with self._loading:
+            if not self._credentials or self._credentials.stale():
+                if not self._layout.kubeconfig:
+                    hint = "Has this node joined a cluster? If so, set kubeconfig."
+                    raise ApiUnreachableError("the kubelet's kubeconfig was not found", hint)
+                self._credentials = found = await load_credentials(Path(self._layout.kubeconfig))
+                with contextlib.suppress(ValueError):
+                    host = urlsplit(found.proxy or found.server).hostname or ""
+                    self.address = str(ipaddress.ip_address(host))
+            return self._credentials
+
+    async def node_name(self) -> str:
+        # The certificate's is the one name that the API server lets these credentials act for.
+        certified = (await self.credentials()).node_name
+        own = self._layout.node_name or socket.gethostname()
+        self.known_name = self._node_name or certified or own.strip().lower()
+        return self.known_name
+
+    async def request(
+        self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
+    ) -> Any:
+        async with self._slots:
+            with _translated():
+                try:
+                    response = await self._open(method, path, body, query, REQUEST)
+                except aiohttp.ServerDisconnectedError:  # it had closed an idle connection
+                    response = await self._open(method, path, body, query, REQUEST)
+                async with response:
+                    return json.loads(await response.read())
+
+    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[Any, None]:
+        with _translated():
+            async with await self._open("GET", path, None, query, STREAM) as response:
+                if (link := response.connection) and link.transport:
+                    self.address = (link.transport.get_extra_info("peername") or [None])[0]
+                # Split on the byte: line readers also break at U+0085, or cap a line's length.
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        yield json.loads(line)
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str] | None,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        credentials = await self.credentials()
+        # The name before the slash also becomes the manager of the fields that we write.
+        headers = {"User-Agent": f"nodegrace/{__version__}", "Accept": "application/json"}
+        headers["Content-Type"] = PATCH if method == "PATCH" else "application/json"
+        if credentials.token:
+            headers["Authorization"] = f"Bearer {credentials.token}"
+        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        response = await self._session.request(
+            method,
+            credentials.server + path,
+            params=query,
+            data=None if body is None else json.dumps(body).encode(),
+            headers=headers,
+            ssl=credentials.tls or True,
+            server_hostname=credentials.server_name,
+            proxy=credentials.proxy,
+            allow_redirects=False,
+            timeout=limits,
+        )
+        if response.status < 300:
+            return response
+        async with response:
+            reason = _reason(await response.read()) or str(response.reason)
+        if response.status == 401:
+            credentials.expires = 0  # a plugin may issue better ones
+            raise ApiUnreachableError(
+                "the API server rejects the kubelet's credentials", "Has its certificate expired?"
+            )
+        raise ApiRefusedError(response.status, reason)
+
+
+def _reason(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"]).rstrip(".")
+    except (ValueError, LookupError, TypeError):
+        return ""
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise ApiError("the API server did not answer in time") from error
+    except (aiohttp.ClientError, OSError) as error:
+        cause = getattr(error, "os_error", None) or error
+        raise ApiUnreachableError(f"cannot reach the API server: {cause}") from error
+    except ValueError as error:
+        raise ApiError("the API server's answer is not JSON") from error

@@ -1,0 +1,192 @@
+"""What the agent changes in the cluster: its Node, its pods, and Events about both."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from agent.core.errors import ApiRefusedError
+from agent.core.pods import Pod
+from agent.kube.client import Client
+
+CONDITION = "GracefulNodeShutdownInProgress"
+EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
+# The marks live on the Node, so that undoing needs nothing from this host's disk.
+CORDON_MARK = "nodegrace.io/cordoned"
+EXCLUSION_MARK = "nodegrace.io/excluded-from-load-balancers"
+
+_CONFLICT = 409
+_TRIES = 5
+
+Json = dict[str, Any]
+
+
+class Cluster:
+    def __init__(self, client: Client, *, dry_run: bool = False) -> None:
+        self._client = client
+        self._dry_run = dry_run
+
+    async def node(self) -> Json:
+        node: Json = await self._client.request("GET", await self._node_path())
+        return node
+
+    async def volumes_in_use(self) -> set[str]:
+        return set((await self.node()).get("status", {}).get("volumesInUse") or [])
+
+    async def cordon(self, *, unschedulable: bool, exclude: bool) -> None:
+        """Marks what it changes. What somebody else had set stays theirs."""
+
+        def patch(node: Json) -> Json:
+            change = _blank()
+            if unschedulable and not node["spec"].get("unschedulable"):
+                change["spec"]["unschedulable"] = True
+                change["metadata"]["annotations"][CORDON_MARK] = _now()
+            if exclude and EXCLUSION not in node["metadata"].get("labels", {}):
+                change["metadata"]["labels"][EXCLUSION] = "true"
+                change["metadata"]["annotations"][EXCLUSION_MARK] = _now()
+            return change
+
+        await self._change_node(patch)
+
+    async def set_condition(self, message: str) -> None:
+        condition = _condition(CONDITION, "True", "NodeShutdown", message)
+        await self._patch_conditions(await self._node_path(), [condition])
+
+    async def restore(self) -> list[str]:
+        """Undo `cordon` and `set_condition`, and say what there was to undo."""
+        undone: list[str] = []
+
+        def patch(node: Json) -> Json:
+            change, marks = _blank(), node["metadata"].get("annotations", {})
+            undone.clear()
+            if CORDON_MARK in marks:
+                change["metadata"]["annotations"][CORDON_MARK] = None
+                if node["spec"].get("unschedulable") and not _cordoned_by_another(node):
+                    change["spec"]["unschedulable"] = None
+                    undone.append("cordon")
+            if EXCLUSION_MARK in marks:
+                change["metadata"]["annotations"][EXCLUSION_MARK] = None
+                change["metadata"]["labels"][EXCLUSION] = None
+                undone.append("load balancer exclusion")
+            return change
+
+        node = await self._change_node(patch)
+        if any(c["type"] == CONDITION for c in node.get("status", {}).get("conditions", [])):
+            gone = {"type": CONDITION, "$patch": "delete"}
+            await self._patch_conditions(await self._node_path(), [gone])
+            undone.append("shutdown condition")
+        return undone
+
+    async def evict(self, pod: Pod, grace: int) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": self._delete_options(pod, grace),
+        }
+        await self._write("POST", f"{_pod_path(pod)}/eviction", eviction)
+
+    async def delete(self, pod: Pod, grace: int) -> None:
+        """A grace of 0 removes the object at once, whether or not the pod still runs."""
+        await self._write("DELETE", _pod_path(pod), self._delete_options(pod, grace))
+
+    async def mark_disrupted(self, pod: Pod) -> None:
+        """As an eviction would. The reason is one that lapses if no deletion follows."""
+        target = _condition("DisruptionTarget", "True", "NodeShutdown", "The node is shutting down")
+        await self._patch_conditions(_pod_path(pod), [target], pod.uid)
+
+    async def mark_not_ready(self, pod: Pod) -> None:
+        why = "The node is shutting down"
+        conditions = [_condition("Ready", "False", "NodeShutdown", why)]
+        if not pod.restarts:
+            # With any other reason, a controller clears it after two minutes.
+            conditions.append(_condition("DisruptionTarget", "True", "TerminationByKubelet", why))
+        await self._patch_conditions(_pod_path(pod), conditions, pod.uid)
+
+    async def post_event(
+        self, reason: str, message: str, pod: Pod | None = None, *, warning: bool, key: str = ""
+    ) -> None:
+        """About the pod, or else the Node. Posting again with the same `key` adds no Event."""
+        node = await self._client.node_name()
+        about = {"kind": "Node", "name": node, "uid": node}  # where `kubectl describe` looks
+        if pod:
+            about = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        name = f"{about['name'][:200].rstrip('.-')}.{key or format(time.time_ns(), 'x')}"
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": {"apiVersion": "v1", **about},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message,
+            "source": {"component": "nodegrace", "host": node},
+            "firstTimestamp": _now(),
+            "lastTimestamp": _now(),
+            "count": 1,
+        }
+        namespace = about.get("namespace", "default")
+        try:
+            await self._write("POST", f"/api/v1/namespaces/{namespace}/events", event)
+        except ApiRefusedError as error:
+            if error.status != _CONFLICT:
+                raise
+
+    async def _change_node(self, patch: Callable[[Json], Json]) -> Json:
+        """Apply a patch only to the very version of the Node that it was made for."""
+        tries = _TRIES
+        while True:
+            node = await self.node()
+            change = patch(node)
+            if change == _blank() and not self._dry_run:
+                return node
+            change["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+            try:
+                await self._write("PATCH", await self._node_path(), change)
+            except ApiRefusedError as error:
+                tries -= 1
+                if error.status != _CONFLICT or not tries:
+                    raise
+            else:
+                return node
+
+    async def _patch_conditions(self, path: str, conditions: list[Json], uid: str = "") -> None:
+        # A UID cannot change, so the patch fails on a successor that has the pod's name.
+        patch = {"metadata": {"uid": uid} if uid else {}, "status": {"conditions": conditions}}
+        await self._write("PATCH", f"{path}/status", patch)
+
+    async def _write(self, method: str, path: str, body: Json) -> None:
+        await self._client.request(method, path, body, {"dryRun": "All"} if self._dry_run else None)
+
+    async def _node_path(self) -> str:
+        return f"/api/v1/nodes/{await self._client.node_name()}"
+
+    def _delete_options(self, pod: Pod, grace: int) -> Json:
+        options: Json = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
+        # With a body, a DELETE ignores its query.
+        return {**options, "dryRun": ["All"]} if self._dry_run else options
+
+
+def _cordoned_by_another(node: Json) -> bool:
+    """Somebody lifted our cordon and set their own, so that only our mark is left."""
+    owners = [
+        entry.get("manager")
+        for entry in node["metadata"].get("managedFields", [])
+        if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+    ]
+    return bool(owners) and "nodegrace" not in owners
+
+
+def _blank() -> Json:
+    return {"metadata": {"annotations": {}, "labels": {}}, "spec": {}}
+
+
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _condition(kind: str, status: str, reason: str, message: str) -> Json:
+    condition = {"type": kind, "status": status, "reason": reason, "message": message}
+    return {**condition, "lastTransitionTime": _now()}
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

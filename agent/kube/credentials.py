@@ -1,0 +1,144 @@
+"""The kubelet's kubeconfig: where the API server is, and how this node proves who it is."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import math
+import os
+import re
+import ssl
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from agent.core.documents import parse_documents
+from agent.core.errors import ApiUnreachableError, InputError, NeedsRootError
+
+PLUGIN_TIMEOUT = 15.0
+# The common name in a DER certificate: its OID, a string tag, the length, the text.
+_NODE_NAME = re.compile(rb"\x06\x03\x55\x04\x03[\x0c\x13]\x81?(.)(?=system:node:)", re.DOTALL)
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END", re.DOTALL)
+
+
+@dataclass
+class Credentials:
+    server: str = ""
+    server_name: str | None = None
+    proxy: str | None = None
+    tls: ssl.SSLContext | None = None
+    token: str | None = None
+    node_name: str | None = None  # from the client certificate
+    expires: float = math.inf  # since the epoch
+    stamps: dict[Path, int] = field(default_factory=dict)
+
+    def stale(self) -> bool:
+        """Whether the token is about to expire, or a file has been rotated."""
+        try:
+            changed = any(file.stat().st_mtime_ns != stamp for file, stamp in self.stamps.items())
+        except OSError:
+            return False  # in mid-rotation, and what we have may still work
+        return changed or time.time() > self.expires - 30
+
+    def read(self, file: Path) -> bytes:
+        self.stamps[file] = file.stat().st_mtime_ns
+        return file.read_bytes()
+
+
+async def load_credentials(kubeconfig: Path) -> Credentials:
+    try:
+        return await _load(kubeconfig)
+    except PermissionError as error:
+        raise NeedsRootError(f"cannot read {error.filename}", "Run this as root.") from error
+    except (OSError, InputError, ValueError) as error:
+        raise ApiUnreachableError(f"cannot use {kubeconfig}: {error}") from error
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ApiUnreachableError(f"{kubeconfig} is not a complete kubeconfig") from error
+
+
+async def _load(kubeconfig: Path) -> Credentials:
+    found = Credentials()
+    document = parse_documents(found.read(kubeconfig), 1024 * 1024)[0]
+    context = _named(document, "context", document.get("current-context"))
+    cluster = _named(document, "cluster", context["cluster"])
+    user = _named(document, "user", context["user"])
+
+    def material(entry: dict[str, Any], key: str) -> bytes:
+        if inline := entry.get(f"{key}-data"):
+            return base64.b64decode(inline)
+        return found.read(kubeconfig.parent / entry[key]) if entry.get(key) else b""
+
+    certificate, key = material(user, "client-certificate"), material(user, "client-key")
+    found.token = user.get("token") or material(user, "tokenFile").decode().strip() or None
+    if user.get("exec"):
+        issued = await _run_plugin(user["exec"], kubeconfig.parent)
+        found.token = issued.get("token")
+        certificate = issued.get("clientCertificateData", "").encode() or certificate
+        key = issued.get("clientKeyData", "").encode() or key
+        if expiry := issued.get("expirationTimestamp"):
+            found.expires = datetime.fromisoformat(expiry).timestamp()
+
+    found.server = cluster["server"].rstrip("/")
+    found.server_name = cluster.get("tls-server-name")
+    found.proxy = cluster.get("proxy-url")
+    found.node_name = _node_name(certificate)
+    found.tls = _tls(material(cluster, "certificate-authority"), certificate, key)
+    if cluster.get("insecure-skip-tls-verify"):
+        found.tls.check_hostname = False
+        found.tls.verify_mode = ssl.CERT_NONE
+    return found
+
+
+def _named(document: dict[str, Any], kind: str, name: str | None) -> Any:
+    entries = {entry["name"]: entry[kind] for entry in document[f"{kind}s"]}
+    return entries[name or document[f"{kind}s"][0]["name"]]
+
+
+def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    # Not create_default_context(): from Python 3.13 it is stricter than older cluster CAs are.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if authority:
+        context.load_verify_locations(cadata=authority.decode())
+    else:
+        context.load_default_certs()
+    if certificate:
+        # ssl wants a file, and a key should not reach a disk.
+        with os.fdopen(os.memfd_create("client-certificate"), "wb", buffering=0) as memory:
+            memory.write(certificate + b"\n" + key)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password="")
+    return context
+
+
+def _node_name(certificate: bytes) -> str | None:
+    pem = _CERTIFICATE.search(certificate)
+    der = base64.b64decode(pem[1]) if pem else b""
+    if not (match := _NODE_NAME.search(der)):
+        return None
+    return der[match.end() : match.end() + match[1][0]].decode().removeprefix("system:node:")
+
+
+async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:
+    request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential"}
+    environment = {item["name"]: item["value"] for item in plugin.get("env") or []}
+    environment["KUBERNETES_EXEC_INFO"] = json.dumps({**request, "spec": {"interactive": False}})
+    command = plugin["command"]
+    child = await asyncio.create_subprocess_exec(
+        folder / command if "/" in command else command,
+        *plugin.get("args") or [],
+        env=os.environ | environment,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        output, errors = await asyncio.wait_for(child.communicate(), PLUGIN_TIMEOUT)
+    except TimeoutError as error:
+        raise InputError(f"{command} gave no credentials in time") from error
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.kill()
+    if child.returncode:
+        raise InputError(f"{command} failed: {errors.decode(errors='replace').strip()[-300:]}")
+    return json.loads(output)["status"]

@@ -1,0 +1,160 @@
+"""Turn Kubernetes' JSON for a pod into a `Pod`, from the API server or from a user's dump."""
+
+import re
+import reprlib
+from typing import Any, TypeVar
+
+from agent.core.documents import parse_documents
+from agent.core.errors import InputError
+from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod, PodStatus
+
+MAX_DUMP_BYTES = 32 * 1024 * 1024
+
+_HOW = "Make one with 'kubectl get pods --all-namespaces -o json'."
+_CLASSES = {
+    "system-cluster-critical": CRITICAL_PRIORITY,
+    "system-node-critical": CRITICAL_PRIORITY + 1000,
+}
+_CORDON = "node.kubernetes.io/unschedulable"
+_NODE_KEYS = ("kubernetes.io/hostname", "metadata.name")
+_PERSISTENT = {"persistentVolumeClaim", "ephemeral", "csi", "nfs", "iscsi", "fc", "rbd", "cephfs"}
+_KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a number", bool: "true or false"}
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+def parse_dump(data: bytes, node: str | None = None) -> list[Pod]:
+    """The pods of one node, from what `kubectl get pods` prints as JSON or YAML."""
+    documents = parse_documents(data, MAX_DUMP_BYTES)
+    if not documents:
+        raise InputError("it is empty", _HOW)
+    by_node: dict[str, dict[str, Pod]] = {}
+    for number, item in enumerate((i for document in documents for i in _items(document)), 1):
+        try:
+            pod = parse_pod(item)
+            place = _get(item, "spec.nodeName", str, "")
+            if place or _get(item, "status.phase", str, "") != "Pending":
+                by_node.setdefault(place, {})[pod.uid] = pod
+        except InputError as error:
+            raise InputError(f"pod {number}: {error.message}", error.hint) from error
+    unplaced = list(by_node.pop("", {}).values())
+    if by_node and (node not in by_node if node else len(by_node) > 1):
+        nodes = ", ".join(sorted(by_node)[:10])
+        raise InputError(f"it holds the pods of {nodes}", "Choose one of them with --node.")
+    placed = by_node.get(node or next(iter(by_node), ""), {})
+    return [*placed.values(), *unplaced]
+
+
+def _items(document: object) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or not document.keys() & {"items", "metadata"}:
+        raise InputError("it is not a list of pods in JSON or YAML", _HOW)
+    return _get(document, "items", list, []) if "items" in document else [document]
+
+
+def parse_pod(item: object) -> Pod:
+    if not isinstance(item, dict) or item.get("kind", "Pod") != "Pod":
+        found = item["kind"] if isinstance(item, dict) else item
+        raise InputError(f"{reprlib.repr(found)} is not a Pod", _HOW)
+    if not (name := _get(item, "metadata.name", str, "")):
+        raise InputError("it has no metadata.name", _HOW)
+    namespace = _get(item, "metadata.namespace", str, "default")
+    annotations = _texts(item, "metadata.annotations")
+    mirror = annotations.get("kubernetes.io/config.mirror")
+    owners = [owner for owner in _each(item, "metadata.ownerReferences") if owner.get("controller")]
+    starters = _each(item, "spec.initContainers")
+    containers = [*starters, *_each(item, "spec.containers")]
+    volumes = _each(item, "spec.volumes")
+    host_paths = [_get(v, "hostPath.path", str, "") for v in volumes if "hostPath" in v]
+    by_class = _CLASSES.get(_get(item, "spec.priorityClassName", str, ""), 0)
+    return Pod(
+        namespace=namespace,
+        name=name,
+        uid=_get(item, "metadata.uid", str, f"{namespace}/{name}"),
+        priority=_get(item, "spec.priority", int, by_class),
+        grace=_get(item, "spec.terminationGracePeriodSeconds", int, None),
+        controller=_get(owners[0], "kind", str, None) if owners else None,
+        # It becomes part of a path.
+        static_uid=None if mirror is None else re.sub(r"[^\w-]", "_", mirror),
+        pinned=_pinned(item),
+        restarts=_get(item, "spec.restartPolicy", str, "Always") == "Always",
+        host_access=bool(host_paths)
+        or any(_get(item, f"spec.host{part}", bool, False) for part in ("Network", "PID", "IPC"))
+        or any(_get(c, "securityContext.privileged", bool, False) for c in containers),
+        csi_plugin=any(path.rstrip("/").endswith("/plugins_registry") for path in host_paths)
+        or any(str(c.get("name")).endswith("driver-registrar") for c in containers),
+        persistent=any(_PERSISTENT & volume.keys() for volume in volumes),
+        own_stop_signal=any(_get(c, "lifecycle.stopSignal", str, "") for c in containers),
+        role_claim=annotations.get(ROLE_ANNOTATION),
+        labels=_texts(item, "metadata.labels"),
+        sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
+        status=_status(item),
+    )
+
+
+def _status(item: Json) -> PodStatus:
+    statuses = _each(item, "status.initContainerStatuses") + _each(item, "status.containerStatuses")
+    return PodStatus(
+        finished=_get(item, "status.phase", str, "") in ("Succeeded", "Failed"),
+        terminating=bool(item["metadata"].get("deletionTimestamp")),
+        ready=any(
+            (condition.get("type"), condition.get("status")) == ("Ready", "True")
+            for condition in _each(item, "status.conditions")
+        ),
+        container_ids={
+            _get(status, "containerID", str, "").rpartition("/")[2]: str(status.get("name"))
+            for status in statuses
+            if status.get("containerID")
+        },
+    )
+
+
+def _pinned(item: Json) -> bool:
+    # A template that names the node passes by the scheduler, and so by the cordon too.
+    managers = _each(item, "metadata.managedFields")
+    if any("f:nodeName" in _get(manager, "fieldsV1.f:spec", dict, {}) for manager in managers):
+        return True
+    tolerant = any(
+        toleration.get("effect") in (None, "", "NoSchedule")
+        and (toleration.get("key") or _CORDON) == _CORDON
+        for toleration in _each(item, "spec.tolerations")
+    )
+    required = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
+    terms = _each(item, f"{required}.nodeSelectorTerms")
+    selected = _NODE_KEYS[0] in _texts(item, "spec.nodeSelector")
+    return tolerant and (selected or (bool(terms) and all(map(_names_one_node, terms))))
+
+
+def _names_one_node(term: Json) -> bool:
+    return any(
+        match.get("key") in _NODE_KEYS
+        and match.get("operator") == "In"
+        and len(_get(match, "values", list, [])) == 1
+        for match in _each(term, "matchExpressions") + _each(term, "matchFields")
+    )
+
+
+def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
+    value: Any = item
+    for key in path.split("."):
+        if type(value) is not dict:
+            raise InputError(f"{path.rpartition('.' + key)[0]} is not a mapping", _HOW)
+        if (value := value.get(key)) is None:
+            return default
+    if type(value) is not kind:
+        raise InputError(f"{path} is {reprlib.repr(value)}", f"It must be {_KINDS[kind]}.")
+    return value
+
+
+def _each(item: Json, path: str) -> list[Json]:
+    found: list[Json] = _get(item, path, list, [])
+    if not all(type(entry) is dict for entry in found):
+        raise InputError(f"{path} is not a list of mappings", _HOW)
+    return found
+
+
+def _texts(item: Json, path: str) -> dict[str, str]:
+    found: dict[object, object] = _get(item, path, dict, {})
+    return {str(key): value for key, value in found.items() if isinstance(value, str)}

@@ -1,0 +1,89 @@
+"""A live copy of the node's pods."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from agent.core.errors import ApiRefusedError
+from agent.core.pods import Pod
+from agent.kube.client import Client
+from agent.kube.podjson import parse_pod
+
+_PODS = "/api/v1/pods"
+_PAGE = 100  # raw pods are large, and the heap keeps the size of its peak
+_GONE = 410
+
+
+async def list_pods(client: Client) -> tuple[list[Pod], str]:
+    """The node's pods, and the version to watch from."""
+    query = {**await _on_this_node(client), "limit": str(_PAGE)}
+    pods: list[Pod] = []
+    while True:
+        page = await client.request("GET", _PODS, query=query)
+        pods += map(parse_pod, page["items"] or [])
+        if not page["metadata"].get("continue"):
+            return pods, page["metadata"]["resourceVersion"]
+        query["continue"] = page["metadata"]["continue"]
+
+
+async def _on_this_node(client: Client) -> dict[str, str]:
+    return {"fieldSelector": f"spec.nodeName={await client.node_name()}"}
+
+
+class PodWatch:
+    def __init__(self, saved: Iterable[Pod], on_change: Callable[[], None]) -> None:
+        self.pods = {pod.uid: pod for pod in saved}
+        self.live = False  # False: `pods` may be out of date
+        self._version: str | None = None
+        self._on_change = on_change
+        self._waiters: dict[str, asyncio.Event] = {}
+
+    async def changed(self, uid: str) -> None:
+        await self._waiters.setdefault(uid, asyncio.Event()).wait()
+
+    async def follow(self, client: Client) -> None:
+        """List if need be, and watch until the server ends the stream. Then call it again."""
+        try:
+            if self._version is None:
+                await self._relist(client)
+            await self._watch(client)
+        except BaseException as error:
+            # After any gap, list: the server may have been restored to an older state.
+            self._version, self.live = None, False
+            if not (isinstance(error, ApiRefusedError) and error.status == _GONE):
+                raise
+
+    async def _relist(self, client: Client) -> None:
+        pods, self._version = await list_pods(client)
+        self.pods, self.live = {pod.uid: pod for pod in pods}, True
+        self._wake(list(self._waiters))
+
+    async def _watch(self, client: Client) -> None:
+        query = await _on_this_node(client)
+        query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": "600"}
+        events = client.stream(_PODS, {**query, "resourceVersion": str(self._version)})
+        async with contextlib.aclosing(events):
+            async for event in events:
+                self._apply(event["type"], event["object"])
+
+    def _apply(self, kind: str, item: Any) -> None:
+        if kind == "ERROR":
+            raise ApiRefusedError(item.get("code", 500), item.get("message", "the watch failed"))
+        self._version = item["metadata"]["resourceVersion"]
+        if kind == "BOOKMARK":
+            return
+        uid = item["metadata"]["uid"]
+        if kind == "DELETED":
+            self.pods.pop(uid, None)
+        elif (pod := parse_pod(item)) != self.pods.get(uid):
+            self.pods[uid] = pod
+        else:
+            return
+        self._wake([uid])
+
+    def _wake(self, uids: list[str]) -> None:
+        for uid in uids:
+            if waiter := self._waiters.pop(uid, None):
+                waiter.set()
+        self._on_change()

@@ -1,0 +1,100 @@
+"""Stop containers: by their processes where that is quicker and as right, and else through CRI."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from agent.core.pods import Container, Pod
+from agent.runtime.cri import Cri
+from agent.runtime.prestop import run_prestop
+from agent.runtime.processes import Cgroups, kill_all
+from agent.runtime.tracker import POLL, Tracker
+
+_KILLED = 128 + signal.SIGKILL
+
+
+class Containers:
+    def __init__(self, socket: str | None, cgroups: Path, proc: Path) -> None:
+        self.cri = Cri(socket)
+        self._cgroups = Cgroups(cgroups, proc)
+        self._tracker = Tracker(self.cri, self._cgroups)
+        self._stop_signals: dict[str, int | None] = {}  # by image
+
+    def close(self) -> None:
+        self._tracker.close()
+        self.cri.close()
+
+    async def prepare(self) -> None:
+        """Learn while idle what a drain would otherwise have to ask a busy runtime."""
+        self._tracker.forget_exited()
+        await self._tracker.refresh()
+        images = {t.listed.image for t in self._tracker.tracked.values() if t.process} - {""}
+        for image in images - self._stop_signals.keys():
+            self._stop_signals[image] = _signal_number(await self.cri.stop_signal(image))
+        self._stop_signals = {image: self._stop_signals[image] for image in images}
+
+    async def pods(self, known: Collection[str]) -> list[Pod]:
+        return await self._tracker.pods(known)
+
+    async def running(self, pod: Pod) -> list[Container]:
+        return await self._tracker.running(pod)
+
+    async def exited(self, container: Container) -> None:
+        await self._tracker.exited(container)
+
+    async def run_hook(self, container: Container, seconds: float, ran_for: float | None) -> None:
+        await run_prestop(self.cri, self._tracker.tracked[container.id].listed, seconds, ran_for)
+
+    def signal(self, container: Container, *, guess: bool = False) -> bool:
+        """Send its stop signal now, if we can. With `guess`, SIGTERM stands in for an unknown."""
+        tracked = self._tracker.tracked[container.id]
+        number = self._stop_signals.get(tracked.listed.image) or (guess and signal.SIGTERM)
+        if not tracked.process or not number:
+            return False
+        try:
+            tracked.process.signal(number)
+        except PermissionError:  # a security module forbids it; the runtime is allowed
+            return False
+        return True
+
+    async def stop(self, container: Container, grace: int) -> None:
+        """Have the runtime do it. Raises early enough for the caller to try another way."""
+        call = asyncio.create_task(self.cri.stop(container.id, grace))
+        try:
+            # A slow container and a hanging runtime look the same from here, so ask.
+            if not (await asyncio.wait([call], timeout=grace / 3))[0]:
+                await self.cri.version()
+            await call
+        finally:
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+
+    async def kill(self, container: Container) -> None:
+        if process := self._tracker.tracked[container.id].process:
+            with contextlib.suppress(PermissionError):
+                process.kill()
+                return
+        await self.cri.stop(container.id, 0)
+
+    async def was_killed(self, container: Container) -> bool:
+        while (status := await self.cri.exit_code(container.id)) is None:
+            await asyncio.sleep(POLL)
+        return status == _KILLED
+
+    def sweep(self, uids: Iterable[str]) -> None:
+        """Kill what is left of these pods, sandboxes too, so that systemd has none to wait for."""
+        for uid in uids:
+            if folder := self._cgroups.pod_folder(uid):
+                with contextlib.suppress(PermissionError):
+                    kill_all(folder)
+
+
+def _signal_number(name: str | None) -> int | None:
+    """None leaves the signal to the runtime, as for SIGRTMIN+3, which varies by C library."""
+    if name is None:
+        return None
+    if name.isdecimal():
+        return int(name) if int(name) in signal.valid_signals() else None
+    return signal.Signals.__members__.get(f"SIG{name.upper().removeprefix('SIG')}")

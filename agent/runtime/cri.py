@@ -1,0 +1,160 @@
+"""A client for the container runtime's CRI socket."""
+
+import asyncio
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+
+from agent.core.errors import ContainerError
+from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod
+from agent.runtime.messages import MESSAGES
+
+TIMEOUT = 3.0
+_RUNNING, _EXITED = 1, 2
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A running container."""
+
+    id: str
+    name: str
+    pod_uid: str = ""
+    sandbox_id: str = ""
+    image: str = ""
+    hook: str = ""  # the preStop handler, as JSON
+    ports: str = ""  # as JSON
+
+
+@dataclass(frozen=True)
+class Listing:
+    containers: list[Listed]
+    sandboxes: set[str]
+    pods: dict[str, Pod]  # those with a running container, by UID
+
+
+class Cri:
+    def __init__(self, socket: str | None) -> None:
+        self._socket = socket
+        self._channel: Channel | None = None
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+
+    async def version(self) -> tuple[str, str]:
+        reply = await self._call("RuntimeService/Version", "Empty", "Version")
+        return reply.runtime_name, reply.runtime_version
+
+    async def list_running(self) -> Listing:
+        running = {"state": {"state": _RUNNING}}
+        found = await self._call(
+            "RuntimeService/ListContainers", "ListRequest", "Containers", filter=running
+        )
+        boxes = await self._call("RuntimeService/ListPodSandbox", "ListRequest", "Sandboxes")
+        sandboxes = {sandbox.id: sandbox for sandbox in boxes.items}
+        listing = Listing([], set(sandboxes), {})
+        for container in found.containers:
+            if (sandbox := sandboxes.get(container.pod_sandbox_id)) is None:
+                continue
+            notes = _pairs(container.annotations)
+            listed = Listed(
+                container.id,
+                container.metadata.name,
+                sandbox.metadata.uid,
+                sandbox.id,
+                container.image_ref,
+                notes.get("io.kubernetes.container.preStopHandler", ""),
+                notes.get("io.kubernetes.container.ports", ""),
+            )
+            listing.containers.append(listed)
+            grace = notes.get("io.kubernetes.pod.terminationGracePeriod", "")
+            listing.pods[listed.pod_uid] = _guess_pod(sandbox, grace)
+        return listing
+
+    async def stop(self, container_id: str, grace: int) -> None:
+        """The runtime signals the container, unless it already has, and kills it after `grace`."""
+        fields: dict[str, Any] = {"container_id": container_id, "timeout": grace}
+        wait = grace + TIMEOUT
+        await self._call("RuntimeService/StopContainer", "StopRequest", "Empty", wait, **fields)
+
+    async def execute(self, container_id: str, command: Sequence[str], seconds: float) -> int:
+        fields = {"container_id": container_id, "cmd": command, "timeout": math.ceil(seconds)}
+        method = "RuntimeService/ExecSync"
+        reply = await self._call(method, "ExecRequest", "ExecResponse", seconds, **fields)
+        return int(reply.exit_code)
+
+    async def exit_code(self, container_id: str) -> int | None:
+        """None while the runtime thinks that it runs."""
+        method = "RuntimeService/ContainerStatus"
+        reply = await self._call(
+            method, "StatusRequest", "ContainerStatusResponse", id=container_id
+        )
+        return int(reply.status.exit_code) if reply.status.state == _EXITED else None
+
+    async def address(self, sandbox_id: str) -> str:
+        """Empty on the host's network."""
+        method = "RuntimeService/PodSandboxStatus"
+        reply = await self._call(method, "StatusRequest", "SandboxStatusResponse", id=sandbox_id)
+        return str(reply.status.network.ip)
+
+    async def stop_signal(self, image: str) -> str | None:
+        """The image's STOPSIGNAL, or None if the runtime does not show it."""
+        fields: dict[str, Any] = {"image": {"image": image}, "verbose": True}
+        method = "ImageService/ImageStatus"
+        reply = await self._call(method, "ImageRequest", "ImageResponse", **fields)
+        try:
+            config = json.loads(_pairs(reply.info)["info"])["imageSpec"]["config"]
+            return str(config.get("StopSignal") or "SIGTERM")
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    async def _call(
+        self, method: str, request: str, response: str, wait: float = TIMEOUT, **fields: object
+    ) -> Any:
+        if not self._socket:
+            raise ContainerError("no CRI socket was found", "Set containerRuntimeEndpoint.")
+        self._channel = self._channel or Channel(path=self._socket)
+        kinds = MESSAGES[request], MESSAGES[response]
+        call: Any = UnaryUnaryMethod(self._channel, f"/runtime.v1.{method}", *kinds)
+        name = method.partition("/")[2]
+        try:
+            async with asyncio.timeout(wait):
+                return await call(kinds[0](**fields))
+        except TimeoutError as error:
+            raise ContainerError(f"the runtime did not answer {name} in time") from error
+        except OSError as error:
+            raise ContainerError(f"cannot reach {self._socket}: {error.strerror}") from error
+        except GRPCError as error:
+            raise ContainerError(f"{name} failed: {error.message or error.status.name}") from error
+        except (StreamTerminatedError, ProtocolError, DecodeError) as error:
+            raise ContainerError(f"the runtime broke off {name}: {error}") from error
+
+
+def _pairs(pairs: Any) -> dict[str, str]:
+    return {pair.key: pair.value for pair in pairs}
+
+
+def _guess_pod(sandbox: Any, grace: str) -> Pod:
+    """CRI shows no priority and no owner, so the namespace and the labels stand in for them."""
+    labels, notes, names = _pairs(sandbox.labels), _pairs(sandbox.annotations), sandbox.metadata
+    static = notes.get("kubernetes.io/config.source") in ("file", "http")
+    return Pod(
+        namespace=names.namespace,
+        name=names.name,
+        uid=names.uid,
+        priority=CRITICAL_PRIORITY if names.namespace == "kube-system" else 0,
+        grace=int(grace) if grace.isdecimal() else None,
+        controller="DaemonSet" if "pod-template-generation" in labels else None,
+        static_uid=names.uid if static else None,
+        persistent=True,  # the mount table will tell
+        role_claim=notes.get(ROLE_ANNOTATION),
+        labels=labels,
+        in_api=False,
+    )

@@ -1,0 +1,159 @@
+"""Which containers run. Their processes say so where they can be found, and CRI elsewhere."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from agent.core.errors import ContainerError
+from agent.core.pods import Container, Pod
+from agent.runtime.cri import Cri, Listed
+from agent.runtime.processes import Cgroups, Process
+
+POLL = 0.1
+HOLD_OFF = 2.0  # after a failed listing, so that a hanging runtime costs one time-out
+
+
+@dataclass
+class Tracked:
+    listed: Listed
+    process: Process | None  # None under a runtime that hides it, such as Kata or gVisor
+    unlisted: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def alive(self) -> bool:
+        return self.process.alive() if self.process else not self.unlisted.is_set()
+
+
+class Tracker:
+    def __init__(self, cri: Cri, cgroups: Cgroups) -> None:
+        self._cri = cri
+        self._cgroups = cgroups
+        self.tracked: dict[str, Tracked] = {}
+        self._by_pod: dict[str, list[Tracked]] = {}
+        self._sandboxes: set[str] = set()
+        self._pods: dict[str, Pod] = {}
+        self._asked_about: set[str] = set()
+        self._next: asyncio.Task[ContainerError | None] | None = None
+        self._listing = asyncio.Lock()
+        self._tasks: set[asyncio.Task[ContainerError | None]] = set()
+        self._failure: tuple[float, ContainerError | None] = -math.inf, None
+        self._poller: asyncio.Task[None] | None = None
+        self._polled = 0
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        for tracked in self.tracked.values():
+            if tracked.process:
+                tracked.process.close()
+        self.tracked, self._by_pod = {}, {}
+
+    def forget_exited(self) -> None:
+        for tracked in [tracked for tracked in self.tracked.values() if not tracked.alive()]:
+            del self.tracked[tracked.listed.id]
+            self._by_pod[tracked.listed.pod_uid].remove(tracked)
+            if tracked.process:
+                tracked.process.close()
+        self._by_pod = {uid: found for uid, found in self._by_pod.items() if found}
+        self._asked_about.clear()
+
+    async def pods(self, known: Collection[str]) -> list[Pod]:
+        """The pods that run here and whose UIDs are not in `known`."""
+        present = self._cgroups.pod_uids() if self._cgroups.usable() else None
+        if present is None or any(uid not in known for uid in present - self._asked_about):
+            await self.refresh()
+            self._asked_about |= present or set()
+        return [pod for uid, pod in self._pods.items() if uid not in known]
+
+    async def running(self, pod: Pod) -> list[Container]:
+        uid = pod.local_uid
+        if self._in_doubt(uid):
+            try:
+                await self.refresh()
+            except ContainerError:
+                if not self._cgroups.usable():
+                    raise
+            self._adopt_unlisted(pod)
+        alive = (tracked.listed for tracked in self._by_pod.get(uid, []) if tracked.alive())
+        return [Container(listed.id, listed.name, bool(listed.hook)) for listed in alive]
+
+    async def exited(self, container: Container) -> None:
+        if not (tracked := self.tracked.get(container.id)):
+            return
+        if tracked.process:
+            await tracked.process.exited()
+            return
+        self._polled += 1
+        self._poller = self._poller or asyncio.create_task(self._poll(), name="poll the runtime")
+        try:
+            await tracked.unlisted.wait()
+        finally:
+            self._polled -= 1
+            if not self._polled:
+                self._poller.cancel()
+                self._poller = None
+
+    async def refresh(self) -> None:
+        """Take a listing that begins after this call. Concurrent callers share one."""
+        if not self._next:
+            self._next = asyncio.create_task(self._list(), name="list containers")
+            self._tasks.add(self._next)
+            self._next.add_done_callback(self._tasks.discard)
+        if failure := await asyncio.shield(self._next):
+            raise ContainerError(failure.message, failure.hint)
+
+    def _in_doubt(self, uid: str) -> bool:
+        if not self._cgroups.usable():
+            return True
+        found, known = self._cgroups.containers(uid), self._by_pod.get(uid, [])
+        strangers = any(name not in self.tracked and name not in self._sandboxes for name in found)
+        hidden = any(tracked.alive() for tracked in known if not tracked.process)
+        return strangers or hidden or (bool(found) and not known)
+
+    def _adopt_unlisted(self, pod: Pod) -> None:
+        """Track what has a cgroup but no listing: the runtime is down, or is just starting it."""
+        for name, cgroup in self._cgroups.containers(pod.local_uid).items():
+            if name in self.tracked or name in self._sandboxes:
+                continue
+            if process := self._cgroups.first_process(cgroup):
+                if process.name == "pause" and name not in pod.status.container_ids:
+                    process.close()
+                    self._sandboxes.add(name)
+                else:
+                    called = pod.status.container_ids.get(name, name[:12])
+                    self._track(Listed(name, called, pod.local_uid), process)
+
+    def _track(self, listed: Listed, process: Process | None) -> None:
+        self.tracked[listed.id] = tracked = Tracked(listed, process)
+        self._by_pod.setdefault(listed.pod_uid, []).append(tracked)
+
+    async def _poll(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            began_at = loop.time()
+            with contextlib.suppress(ContainerError):
+                await self.refresh()
+            await asyncio.sleep(max(POLL, min(1, loop.time() - began_at)))
+
+    async def _list(self) -> ContainerError | None:
+        now = asyncio.get_running_loop().time
+        async with self._listing:
+            self._next = None
+            if now() < self._failure[0] + HOLD_OFF:
+                return self._failure[1]
+            try:
+                listing = await self._cri.list_running()
+            except ContainerError as error:
+                self._failure = now(), error
+                return error
+        self._sandboxes, self._pods = listing.sandboxes, listing.pods
+        for listed in listing.containers:
+            if tracked := self.tracked.get(listed.id):
+                tracked.listed = listed
+            else:
+                cgroup = self._cgroups.containers(listed.pod_uid).get(listed.id)
+                self._track(listed, self._cgroups.first_process(cgroup) if cgroup else None)
+        for name in self.tracked.keys() - {listed.id for listed in listing.containers}:
+            self.tracked[name].unlisted.set()
+        return None
