@@ -1,0 +1,69 @@
+"""What a diagnosis says, and how a list of them is run."""
+
+import enum
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from agent.core.errors import NodegraceError
+
+_NAMED = 10
+
+T = TypeVar("T")
+
+
+class Status(enum.StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    message: str
+    fix: tuple[str, ...] = ()  # a step or a command a line
+
+
+def ok(message: str) -> Verdict:
+    return Verdict(Status.OK, message)
+
+
+def warn(message: str, *fix: str) -> Verdict:
+    return Verdict(Status.WARN, message, fix)
+
+
+def fail(message: str, *fix: str) -> Verdict:
+    return Verdict(Status.FAIL, message, fix)
+
+
+def skip(message: str, *fix: str) -> Verdict:
+    return Verdict(Status.SKIP, message, fix)
+
+
+def hint_of(error: NodegraceError, otherwise: str = "") -> tuple[str, ...]:
+    return (hint,) if (hint := error.hint or otherwise) else ()
+
+
+def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str, Verdict]:
+    """A diagnosis that raises, for want of a fact, is skipped with the reason."""
+    verdicts = {}
+    for name, diagnosis in diagnoses.items():
+        try:
+            verdicts[name] = diagnosis(facts)
+        except NodegraceError as error:
+            verdicts[name] = skip(error.message, *hint_of(error))
+    return verdicts
+
+
+def known(fact: T | NodegraceError) -> T:
+    """A fact that could not be learned is kept as the error that says why."""
+    if isinstance(fact, NodegraceError):
+        raise fact
+    return fact
+
+
+def listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(list(names)[:_NAMED]) + more
