@@ -69,17 +69,21 @@ def complete(paths: Paths, settings: Settings, seen: Layout) -> Layout:
 
 def find_kubelet(paths: Paths) -> KubeletProcess | None:
     found = []
-    for comm in paths.proc.glob("[0-9]*/comm"):
-        with contextlib.suppress(OSError):
-            if comm.read_text(errors="replace").strip() not in KUBELET_NAMES:
+    for folder in paths.proc.glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # any process can end at any moment
+            if (folder / "comm").read_text(errors="replace").strip() not in KUBELET_NAMES:
                 continue
             # Anyone can name a process `kubelet`. The real one is root's, in a system service.
-            folder = comm.parent
             service = _SERVICE.search((folder / "cgroup").read_text(errors="replace"))
             if service and folder.stat().st_uid == 0:
                 argv = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")
-                found.append(KubeletProcess(int(folder.name), service[1], _flags(argv)))
-    return max(found, key=lambda process: "kubeconfig" in process.flags, default=None)
+                found.append(KubeletProcess(int(folder.name), service[1], parse_flags(argv)))
+    return max(found, key=_likelihood, default=None)
+
+
+def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
+    """Another service, such as cron, may be running a k3s or kubelet command."""
+    return process.unit.removesuffix(".service") in _UNITS, "kubeconfig" in process.flags
 
 
 def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
@@ -111,7 +115,7 @@ def _configured_endpoint(paths: Paths, config: str | None) -> str:
         return ""
 
 
-def _flags(argv: list[str]) -> dict[str, str]:
+def parse_flags(argv: list[str]) -> dict[str, str]:
     flags = {}
     for word, following in zip(argv, [*argv[1:], ""], strict=True):
         if word.startswith("--"):
