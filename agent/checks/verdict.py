@@ -42,10 +42,6 @@ def skip(message: str, *fix: str) -> Verdict:
     return Verdict(Status.SKIP, message, fix)
 
 
-def hint_of(error: NodegraceError, otherwise: str = "") -> tuple[str, ...]:
-    return (hint,) if (hint := error.hint or otherwise) else ()
-
-
 def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str, Verdict]:
     """A diagnosis that raises, for want of a fact, is skipped with the reason."""
     verdicts = {}
@@ -53,7 +49,7 @@ def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str
         try:
             verdicts[name] = diagnosis(facts)
         except NodegraceError as error:
-            verdicts[name] = skip(error.message, *hint_of(error))
+            verdicts[name] = skip(error.message, *filter(None, [error.hint]))
     return verdicts
 
 

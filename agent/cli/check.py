@@ -1,22 +1,65 @@
 """nodegrace check"""
 
 import argparse
+import asyncio
+from collections import Counter, defaultdict
 
-from agent.checks.verdict import Status, fail, ok
-from agent.cli.output import print_json, print_table
+from agent.checks.facts import Facts, gather
+from agent.checks.questions import QUESTIONS
+from agent.checks.verdict import Status, Verdict, judge
+from agent.cli.output import print_json, print_table, say, text
+from agent.cli.survey import visit
+from agent.host.config import load_settings
 from agent.host.mounts import read_mounts
 from agent.host.paths import Paths
 
+_STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", Status.SKIP: "dim"}
+
 
 def main(arguments: argparse.Namespace) -> int:
-    table = read_mounts(arguments.mounts or Paths.from_environment().proc / "mounts")
-    odd = [str(line.number) for line in table if len(line.fields) != 6]
-    verdict = ok("every line has six fields")
-    if odd:
-        verdict = fail(f"line {', '.join(odd)} will stop the kubelet", "Unmount it.")
-    row = ["mount-table", verdict.status, verdict.message, "\n".join(verdict.fix)]
+    paths = Paths.from_environment()
+    mounts = read_mounts(arguments.mounts) if arguments.mounts else None
+    facts = Facts(paths, load_settings(paths, arguments.config), mounts)
+    asyncio.run(_gather(facts))
+    answers = {question: judge(diagnoses, facts) for question, diagnoses in QUESTIONS.items()}
+    verdicts = {name: verdict for answer in answers.values() for name, verdict in answer.items()}
     if arguments.output == "json":
-        print_json({"checks": [dict(zip(("id", "status", "message", "fix"), row, strict=True))]})
+        print_json({"checks": [_as_json(name, verdict) for name, verdict in verdicts.items()]})
     else:
-        print_table(["CHECK", "STATUS", "MESSAGE", "FIX"], [row])
-    return int(verdict.status is Status.FAIL)
+        for question, answer in answers.items():
+            _print_answer(question, answer)
+        _print_fixes(verdicts)
+        tally = Counter(verdict.status for verdict in verdicts.values())
+        say(", ".join(f"{tally[status]} {status}" for status in _STYLES))
+    return int(any(verdict.status is Status.FAIL for verdict in verdicts.values()))
+
+
+async def _gather(facts: Facts) -> None:
+    async with visit(facts.paths, facts.settings) as (site, adapters):
+        await gather(facts, adapters.layout, site.bus, adapters.client, adapters.runtime.cri)
+
+
+def _as_json(name: str, verdict: Verdict) -> dict[str, str]:
+    fix = "\n".join(verdict.fix)
+    return {"id": name, "status": verdict.status, "message": verdict.message, "fix": fix}
+
+
+def _print_answer(question: str, verdicts: dict[str, Verdict]) -> None:
+    say(question, "bold")
+    rows = [(text(v.status, _STYLES[v.status]), name, v.message) for name, v in verdicts.items()]
+    print_table(["", "", ""], rows)
+    print()
+
+
+def _print_fixes(verdicts: dict[str, Verdict]) -> None:
+    """Outside the table, which would fold a command and spoil it for pasting."""
+    names = defaultdict(list)
+    for status in _STYLES:
+        for name, verdict in verdicts.items():
+            if verdict.status is status and verdict.fix:
+                names[status, verdict.fix].append(name)
+    for (status, fix), same in names.items():
+        say(f"To {'judge' if status is Status.SKIP else 'fix'} {', '.join(same)}:", _STYLES[status])
+        for line in fix:
+            say(f"  {line}")
+        print()

@@ -1,0 +1,117 @@
+"""Learn all that the diagnoses need, once. Nothing here judges, or changes anything."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from agent.checks.rehearsal import rehearse
+from agent.checks.verdict import known
+from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceError
+from agent.core.layout import Layout
+from agent.core.settings import Settings
+from agent.core.status import Status
+from agent.host.bus import Bus
+from agent.host.control import read_status
+from agent.host.kubelet_config import KubeletConfig, read_config
+from agent.host.kubelet_program import command_line, minor_version
+from agent.host.kubelet_unit import KubeletUnit, read_unit
+from agent.host.logind import Logind
+from agent.host.mounts import MountLine
+from agent.host.network import why_unreachable
+from agent.host.networkmanager import Connection, going_down_early
+from agent.host.paths import Paths
+from agent.kube.client import Client
+from agent.kube.inspection import NodeDetails, PodDetails, inspect_node, inspect_pods
+from agent.runtime.cri import Cri
+
+T = TypeVar("T")
+
+_NO_BUS = HostError("the system bus cannot be reached")
+_NO_KUBECONFIG = HostError("the kubelet's kubeconfig was not found")
+_NO_API = HostError("the API server cannot be asked")
+_NO_KUBELET = HostError("no kubelet was found")
+_NO_SOCKET = HostError("no CRI socket was found")
+
+
+@dataclass
+class Facts:
+    """One that could not be learned holds the error that says why."""
+
+    paths: Paths
+    settings: Settings
+    given_mounts: list[MountLine] | None = None  # by --mounts
+
+    status: Status | NodegraceError = _NO_BUS
+    holders: list[str] | NodegraceError = _NO_BUS
+    limit: float | NodegraceError = _NO_BUS
+    early_connections: list[Connection] | NodegraceError | None = _NO_BUS
+
+    unit: KubeletUnit | NodegraceError = _NO_BUS
+    program: Path | NodegraceError = _NO_KUBELET
+    minor: int | NodegraceError = _NO_KUBELET
+    config: KubeletConfig | NodegraceError = _NO_KUBELET
+    runtime: tuple[str, str] | NodegraceError = _NO_SOCKET
+
+    api_failure: ApiError | None = None
+    address: str | None = None  # the API server's
+    route_failure: str | None = None
+    pods: list[PodDetails] | NodegraceError = _NO_KUBECONFIG
+    node: NodeDetails | NodegraceError = _NO_KUBECONFIG
+    rehearsal: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
+
+
+async def gather(facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri) -> None:
+    # One after another: on a loaded node, a busy check would time out its own calls.
+    if bus.connected:
+        facts.status = await _ask(read_status(bus))
+        facts.holders = await _ask(Logind(bus).holders())
+        facts.limit = await _ask(Logind(bus).limit())
+        facts.early_connections = await _ask(going_down_early(bus, facts.paths))
+        facts.unit = await _ask(read_unit(bus, facts.paths, layout.kubelet_unit))
+    if layout.runtime_socket:
+        facts.runtime = await _ask(cri.version())
+    if layout.kubeconfig:
+        await _ask_the_cluster(facts, client)
+    await _find_the_kubelet(facts, layout)
+
+
+async def _ask_the_cluster(facts: Facts, client: Client) -> None:
+    pods = await _ask(inspect_pods(client))
+    if isinstance(pods, ApiError):
+        facts.api_failure, pods = pods, _NO_API
+    if isinstance(pods, NodegraceError):
+        facts.pods = facts.node = facts.rehearsal = pods
+    else:
+        facts.pods = pods
+        facts.node = await _ask(inspect_node(client))
+        facts.rehearsal = await _ask(rehearse(client, facts.settings, [each.pod for each in pods]))
+    facts.address = client.address
+    facts.route_failure = await why_unreachable(client.address)
+
+
+async def _find_the_kubelet(facts: Facts, layout: Layout) -> None:
+    paths, unit = facts.paths, facts.unit if isinstance(facts.unit, KubeletUnit) else None
+    argv = _try(lambda: command_line(paths, layout, unit))
+    if isinstance(facts.unit, NeedsRootError) and isinstance(argv, HostError):
+        argv = facts.unit
+    facts.config = _try(lambda: read_config(paths, known(argv)))
+    if isinstance(argv, NodegraceError):
+        facts.program = facts.minor = argv
+    else:
+        facts.program = paths(argv[0])
+        facts.minor = await _ask(minor_version(facts.program))
+
+
+async def _ask(question: Awaitable[T]) -> T | NodegraceError:
+    try:
+        return await question
+    except NodegraceError as error:
+        return error
+
+
+def _try(look: Callable[[], T]) -> T | NodegraceError:
+    try:
+        return look()
+    except NodegraceError as error:
+        return error

@@ -1,0 +1,39 @@
+"""The two questions, and the diagnoses that answer each, by id."""
+
+from collections.abc import Callable
+
+from agent.checks import gates, holding, host, kubelet, pods, reach, taints
+from agent.checks.facts import Facts
+from agent.checks.verdict import Verdict
+
+QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
+    "Is this node protected?": {
+        "agent": holding.agent,
+        "lock": holding.lock,
+        "logind-limit": holding.time_limit,
+        "kubelet-lock": holding.rival_lock,
+        "api": reach.api,
+        "permissions": reach.permissions,
+        "route": reach.route,
+        "runtime": reach.runtime,
+        "network-manager": reach.network_manager,
+        "pod-grace": pods.grace,
+        "lost-pods": pods.lost,
+        "stop-order": pods.order,
+        "alpha-tolerations": taints.old_tolerations,
+        "alpha-taints": taints.old_taints,
+    },
+    "Will the kubelet come back after a reboot?": {
+        "cgroup": host.cgroup,
+        "cgroup-v2-ready": host.ready_for_v2,
+        "mount-table": host.mount_table,
+        "swap": host.swap,
+        "kubelet-unit": kubelet.unit,
+        "kubelet-config": kubelet.configuration,
+        "cpu-manager": kubelet.cpu_manager,
+        "memory-manager": kubelet.memory_manager,
+        "cfs-period": kubelet.cfs_period,
+        "topology": kubelet.topology,
+        "feature-gates": gates.feature_gates,
+    },
+}

@@ -1,0 +1,61 @@
+"""Make each request that a drain makes, as a dry run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.pods import Pod
+from agent.core.settings import Settings
+from agent.kube.client import Client
+from agent.kube.cluster import Cluster
+from agent.kube.inspection import try_watch
+
+TIMEOUT = 20.0
+_GRACE = 30
+_EVICT = "evict pods"
+_BUDGET_ANSWERS = (429, 500)  # one budget says no, or two match: either way we were let in
+
+Request = Callable[[], Awaitable[object]]
+
+
+async def rehearse(
+    client: Client, settings: Settings, pods: Sequence[Pod]
+) -> dict[str, ApiError | None]:
+    """For each request, why it did not succeed."""
+    cluster = Cluster(client, dry_run=True)
+    exclude = settings.exclude_from_load_balancers
+    pod = max(pods, key=lambda p: (not p.status.terminating, p.replaceable), default=None)
+
+    async def on_a_pod(request: Callable[[Pod], Awaitable[None]]) -> None:
+        if not pod:
+            raise ApiError("the node has no pod")
+        await request(pod)
+
+    requests: dict[str, Request] = {
+        "watch pods": partial(try_watch, client),
+        "read the Node": cluster.node,
+        "set the Node's condition": partial(cluster.set_condition, "A dry run"),
+        "post Events": partial(cluster.post_event, "Check", "A dry run", warning=False),
+        "set pods' conditions": partial(on_a_pod, cluster.mark_not_ready),
+    }
+    if settings.evict or exclude:
+        name = "cordon the Node" if settings.evict else "label the Node"
+        requests[name] = partial(cluster.cordon, unschedulable=settings.evict, exclude=exclude)
+    if settings.evict:
+        requests[_EVICT] = partial(on_a_pod, partial(cluster.evict, grace=_GRACE))
+        requests["delete pods"] = partial(on_a_pod, partial(cluster.delete, grace=_GRACE))
+    results = await asyncio.gather(*(_attempt(*each) for each in requests.items()))
+    return dict(zip(requests, results, strict=True))
+
+
+async def _attempt(name: str, request: Request) -> ApiError | None:
+    try:
+        await asyncio.wait_for(request(), TIMEOUT)
+    except TimeoutError:
+        return ApiError("the API server did not answer in time")
+    except ApiRefusedError as error:
+        return None if name == _EVICT and error.status in _BUDGET_ANSWERS else error
+    except ApiError as error:
+        return error
+    return None
