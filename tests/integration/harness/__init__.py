@@ -1,0 +1,1 @@
+"""A node in a scratch folder. `node.Node` puts the parts together."""

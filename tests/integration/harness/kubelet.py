@@ -1,0 +1,46 @@
+"""A kubelet: a process for the agent to find and stop, which ends deleted pods while it runs."""
+
+import asyncio
+
+from tests.integration.harness.waiting import cancel
+
+KUBECONFIG = "/etc/kubernetes/kubelet.conf"
+
+
+class Kubelet:
+    """It leaves the objects of ended pods alone, as the real one does for many seconds."""
+
+    def __init__(self, scratch, cluster, runtime, node_name):
+        self._scratch, self._cluster, self._runtime = scratch, cluster, runtime
+        self._node_name = node_name
+        self._ending = {}
+        self._watch = asyncio.create_task(self._follow())
+        self.start()
+
+    @property
+    def running(self):
+        """Neither dead nor frozen."""
+        state = (self.process.proc / "stat").read_text().rpartition(") ")[2][0]
+        return state not in "TZ"
+
+    def start(self):
+        flags = ["kubelet", f"--kubeconfig={KUBECONFIG}", f"--hostname-override={self._node_name}"]
+        self.process = self._scratch.spawn(["sleep", "infinity"], "/test/kubelet.log")
+        cgroup = "system.slice/kubelet.service"
+        self._scratch.show(self.process, cgroup, comm="kubelet\n", cmdline="\0".join(flags))
+
+    async def close(self):
+        await cancel(self._watch, *self._ending.values())
+
+    async def _follow(self):
+        async for pod in self._cluster.watch_pods(self._node_name):
+            uid, grace = pod["metadata"]["uid"], pod["metadata"].get("deletionGracePeriodSeconds")
+            if grace is not None and uid not in self._ending and self.running:
+                self._ending[uid] = asyncio.create_task(self._end(pod, grace))
+
+    async def _end(self, pod, grace):
+        for container in list(self._runtime.containers.values()):
+            if container.uid == pod["metadata"]["uid"]:
+                await self._runtime.stop_container(container, grace)
+        if self.running:
+            await self._cluster.set_phase(pod["metadata"]["name"], "Succeeded")
