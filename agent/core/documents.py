@@ -1,7 +1,7 @@
 """Parse the YAML and JSON that people write, within limits."""
 
+import contextlib
 import json
-from collections.abc import Hashable
 from typing import Any
 
 import yaml
@@ -9,33 +9,75 @@ import yaml
 from agent.core.errors import InputError
 
 MAX_DEPTH = 100
+MAX_YAML_BYTES = 4 * 1024 * 1024  # pure Python would take minutes over much more
 MAX_ALIASES = 32  # each can multiply the document's size
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+_HINTS = {
+    r"character '\t'": "Use spaces, not tabs.",
+    "character '`'": "Remove the ``` lines that came with the pasted text.",
+}
 
 
 def parse_documents(data: bytes, max_bytes: int) -> list[Any]:
     """Every document in the file that is not empty."""
     if len(data) > max_bytes:
-        raise InputError(f"it is larger than {max_bytes // 1024} KiB", "Is this the right file?")
+        raise InputError(f"it is larger than {_size(max_bytes)}", "Is this the right file?")
     try:
         # JSON first: it is far quicker, and it allows tabs where YAML does not.
-        documents = [json.loads(data, object_pairs_hook=_unique)]
+        documents = [_shallow(json.loads(data, object_pairs_hook=_unique))]
     except RecursionError as error:
         raise InputError(_TOO_DEEP) from error
+    except json.JSONDecodeError as error:
+        braced = error.doc.lstrip().startswith("{")
+        documents = _parse_loose_json(data, error) if braced else _parse_yaml(data)
     except ValueError:
         documents = _parse_yaml(data)
     return [document for document in documents if document is not None]
 
 
+def _size(limit: int) -> str:
+    return f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+
+
+def _shallow(document: object) -> object:
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        nests = (v.values() if type(v) is dict else v for v in level if isinstance(v, dict | list))
+        level = [child for nest in nests for child in nest]
+    if level:
+        raise InputError(_TOO_DEEP)
+    return document
+
+
+def _parse_loose_json(data: bytes, error: json.JSONDecodeError) -> list[Any]:
+    """YAML forgives a trailing comma or a bare key, but JSON's complaint is the clearer one."""
+    rest = error.doc[error.pos :].strip()
+    if not rest or error.msg.startswith("Unterminated"):
+        raise InputError("its JSON is cut short", "Save the whole of it again.") from error
+    with contextlib.suppress(InputError):
+        return _parse_yaml(data)
+    hint = "Mend the syntax."
+    if rest.startswith(("//", "/*")):
+        hint = "JSON has no comments: remove it."
+    elif error.msg == "Extra data":
+        hint = "Keep one object, or join them into a list with 'jq -s'."
+    raise InputError(f"line {error.lineno}: not valid JSON: {error.msg}", hint) from error
+
+
 def _parse_yaml(data: bytes) -> list[Any]:
+    if len(data) > MAX_YAML_BYTES:
+        raise InputError(f"YAML is read up to {_size(MAX_YAML_BYTES)}", "Save it as JSON.")
     try:
         return list(yaml.load_all(data, _Loader))
     except yaml.MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = "Use spaces, not tabs." if r"'\t'" in str(error.problem) else "Mend the syntax."
+        hints = (hint for sign, hint in _HINTS.items() if sign in str(error.problem))
+        hint = next(hints, "Mend the syntax.")
         raise InputError(f"{place}not valid YAML or JSON: {error.problem}", hint) from error
     except yaml.YAMLError as error:
-        raise InputError("it is not UTF-8 text", "Save it as UTF-8.") from error
+        raise InputError(
+            "it is not plain UTF-8 text", "Save it as UTF-8, with no control codes."
+        ) from error
     except (ValueError, LookupError, AttributeError) as error:  # PyYAML's scalar constructors
         raise InputError(f"it holds a malformed value: {error}", "Put it in quotes.") from error
 
@@ -70,7 +112,16 @@ class _Loader(yaml.SafeLoader):
         self.depth -= 1
         return node
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        if isinstance(node, yaml.MappingNode):
-            _refuse_repeats([k.value for k, _ in node.value if isinstance(k, yaml.ScalarNode)])
-        return super().construct_mapping(node, deep)
+    def compose_mapping_node(self, anchor: dict[Any, yaml.Node]) -> yaml.MappingNode:
+        # Here, and not once merges have been applied: to override a merged key is no repeat.
+        node = super().compose_mapping_node(anchor)
+        _refuse_repeats([k.value for k, _ in node.value if isinstance(k, yaml.ScalarNode)])
+        return node
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        # Text pasted from a web page. YAML would take the space for part of a key or a value.
+        token: yaml.ScalarToken = super().scan_plain()
+        if token.value.startswith(("\xa0", "-\xa0")) or ":\xa0" in token.value.split(" ")[0]:
+            line = token.start_mark.line + 1
+            raise InputError(f"line {line} has a no-break space", "Type a plain space there.")
+        return token

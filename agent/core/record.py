@@ -107,7 +107,8 @@ class Record:
         """How long the pod took or, if it never ended, how long it is known to have lasted."""
         if pod.began_at is None:
             return 0
-        return (pod.ended_at or self.head.started_at + self.seconds) - pod.began_at
+        until = self.head.started_at + self.seconds if pod.ended_at is None else pod.ended_at
+        return max(0, until - pod.began_at)
 
     def outcomes(self) -> Counter[Outcome]:
         return Counter(pod.outcome for pod in self.pods.values())

@@ -16,7 +16,8 @@ _GO_DURATION = re.compile(r"\+?(0|((\d+(\.\d*)?|\.\d+)(ns|[uµμ]s|ms|s|m|h))+)"
 
 
 def wrong(key: str, value: object, wanted: str) -> InputError:
-    return InputError(f"{key} is {reprlib.repr(value)}", f"Write {wanted}.")
+    found = "missing" if value is None else reprlib.repr(value)
+    return InputError(f"{key} is {found}", f"Write {wanted}.")
 
 
 def duration(key: str, value: object) -> float:
@@ -45,6 +46,8 @@ def flag(key: str, value: object) -> bool:
 
 
 def integer(key: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, float) and value.is_integer():  # as templates write them
+        value = int(value)
     if type(value) is not int or not low <= value <= high:
         raise wrong(key, value, f"a whole number from {low} to {high}, with no unit or quotes")
     return value

@@ -18,7 +18,13 @@ _CLASSES = {
 _CORDON = "node.kubernetes.io/unschedulable"
 _NODE_KEYS = ("kubernetes.io/hostname", "metadata.name")
 _PERSISTENT = {"persistentVolumeClaim", "ephemeral", "csi", "nfs", "iscsi", "fc", "rbd", "cephfs"}
-_KINDS = {dict: "a mapping", list: "a list", str: "text", int: "a number", bool: "true or false"}
+_KINDS = {
+    dict: "a mapping",
+    list: "a list",
+    str: "text",
+    int: "a whole number, with no quotes",
+    bool: "true or false",
+}
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -40,8 +46,9 @@ def parse_dump(data: bytes, node: str | None = None) -> list[Pod]:
             raise InputError(f"pod {number}: {error.message}", error.hint) from error
     unplaced = list(by_node.pop("", {}).values())
     if by_node and (node not in by_node if node else len(by_node) > 1):
-        nodes = ", ".join(sorted(by_node)[:10])
-        raise InputError(f"it holds the pods of {nodes}", "Choose one of them with --node.")
+        nodes = ", ".join(sorted(by_node)[:10]) + (" and more" if len(by_node) > 10 else "")
+        found = f"no pod of {node}, only those" if node else "the pods"
+        raise InputError(f"it holds {found} of {nodes}", "Choose one of them with --node.")
     placed = by_node.get(node or next(iter(by_node), ""), {})
     return [*placed.values(), *unplaced]
 
@@ -119,6 +126,7 @@ def _pinned(item: Json) -> bool:
     tolerant = any(
         toleration.get("effect") in (None, "", "NoSchedule")
         and (toleration.get("key") or _CORDON) == _CORDON
+        and not toleration.get("value")  # the cordon's taint has none
         for toleration in _each(item, "spec.tolerations")
     )
     required = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
@@ -143,6 +151,8 @@ def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
             raise InputError(f"{path.rpartition('.' + key)[0]} is not a mapping", _HOW)
         if (value := value.get(key)) is None:
             return default
+    if kind is int and isinstance(value, float) and value.is_integer():
+        return int(value)
     if type(value) is not kind:
         raise InputError(f"{path} is {reprlib.repr(value)}", f"It must be {_KINDS[kind]}.")
     return value

@@ -1,0 +1,76 @@
+import pytest
+
+from agent.core.documents import MAX_ALIASES, MAX_DEPTH, MAX_YAML_BYTES, parse_documents
+from agent.core.errors import InputError
+
+
+def parse(text):
+    return parse_documents(text if isinstance(text, bytes) else text.encode(), 8 * 1024 * 1024)
+
+
+def test_empty_documents_are_dropped():
+    assert parse("---\n---\na: 1\n---\n# none\n---\nb: 2") == [{"a": 1}, {"b": 2}]
+
+
+def test_a_merged_key_may_be_overridden():
+    text = "deep: {x: &x {<<: {k: 1}, k: 2}}\nshallow: {<<: *x}"
+    assert parse(text) == [{"deep": {"x": {"k": 2}}, "shallow": {"k": 2}}]
+
+
+def test_a_no_break_space_within_text_is_kept():
+    assert parse("a: 5\xa0km # or\xa0so") == [{"a": "5\xa0km"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("a: 1\na: 2", "a is given twice"),
+        ('{"a": 1, "a": 2}', "a is given twice"),
+        ("a:\n\tb: 1", "line 2: .*Use spaces, not tabs"),
+        ("a: 1\nb:\xa02\nc: 3", "line 2 has a no-break space"),
+        ("a:\n\xa0\xa0b: 1", "line 2 has a no-break space"),
+        ("a:\n-\xa0b", "line 2 has a no-break space"),
+        ("```yaml\na: 1\n```", "line 1: .*Remove the ``` lines"),
+        ("a: 1\n b: 2", "line 2: not valid YAML"),
+        ("a: 2025-13-45", "malformed value.*quotes"),
+        ("a: !!python/name:os.getcwd", "line 1: not valid YAML"),
+        ("a: " + "9" * 5000, "malformed value"),
+        (b"# gr\xe2ce\na: 1", "Save it as UTF-8"),
+        (b"a: \x1b[1m1", "no control codes"),
+        ('{"a": [1, ', "cut short"),
+        ('{"a": "unfini', "cut short"),
+        ('{\n// why\n"a": 1\n}', "line 2: .*JSON has no comments"),
+        ('{"a": 1}\n{"a": 2}', "line 2: .*jq -s"),
+        ('{\n"a": 1\n"b": 2}', "line 3: not valid JSON: Expecting ','"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_fault_is_refused_by_its_cause(text, told):
+    with pytest.raises(InputError, match=told):
+        parse(text)
+
+
+@pytest.mark.parametrize("start", ["", "--- "], ids=["json", "yaml"])
+def test_nesting_has_a_limit(start):
+    assert parse(start + "[" * MAX_DEPTH + "]" * MAX_DEPTH)
+    for depth in (MAX_DEPTH + 1, 100_000):
+        with pytest.raises(InputError, match="nested more than 100 levels"):
+            parse(start + "[" * depth + "]" * depth)
+
+
+def test_aliases_have_a_limit():
+    assert len(parse("- &a x\n" + "- *a\n" * MAX_ALIASES)[0]) == MAX_ALIASES + 1
+    with pytest.raises(InputError, match="more than 32 aliases"):
+        parse("- &a x\n" + "- *a\n" * (MAX_ALIASES + 1))
+
+
+def test_size_has_a_limit():
+    assert parse_documents(b"1".ljust(2048), 2048) == [1]
+    with pytest.raises(InputError, match="larger than 2 KiB"):
+        parse_documents(b"1".ljust(2049), 2048)
+
+
+def test_yaml_has_a_lower_limit_than_json():
+    assert parse("[1]".ljust(MAX_YAML_BYTES + 1)) == [[1]]
+    with pytest.raises(InputError, match=r"up to 4 MiB\. Save it as JSON"):
+        parse("- 1".ljust(MAX_YAML_BYTES + 1))

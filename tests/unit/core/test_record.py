@@ -1,0 +1,37 @@
+from agent.core.record import Outcome
+from tests.unit.samples import entry, head, record
+
+
+def test_an_ended_drain_took_until_its_end():
+    assert record(entry("a", 1, 2), took=9).seconds == 9
+
+
+def test_an_unended_drain_took_until_the_last_thing_on_record():
+    assert record(entry("a", 1, 4), entry("b", 6)).seconds == 6
+
+
+def test_a_pods_time_runs_from_the_start_of_its_termination():
+    drain = record(entry("ended", 1, 5), entry("running", 2), entry("waiting"))
+    assert [drain.seconds_of(pod) for pod in drain.pods.values()] == [4, 3, 0]
+
+
+def test_the_summary_counts_the_outcomes_that_occur():
+    drain = record(entry("a", 0, 1, Outcome.KILLED), entry("b", 0, 1), entry("c", 0, 1))
+    assert drain.summary() == "2 exited, 1 killed"
+    assert record().summary() == "no pods"
+
+
+def test_a_following_drain_inherits_only_the_evicted_pods_that_still_run():
+    stopping = entry("stopping", 1, deleted=True, step=1)
+    before = record(stopping, entry("gone", 1, 2, deleted=True), entry("refused"))
+    [kept] = before.succeeded_by(head(number=2)).pods.values()
+    assert (kept.name, kept.began_at, kept.step) == ("stopping", stopping.began_at, 0)
+
+
+def test_a_drain_that_was_undone_passes_on_no_pod():
+    assert record(entry("a", 1, deleted=True), returned=True).succeeded_by(head()).pods == {}
+
+
+def test_a_following_drain_still_owes_the_kubelets_restart():
+    after = record(restart_kubelet=True).succeeded_by(head(number=2))
+    assert (after.head.number, after.head.restart_kubelet) == (2, True)
