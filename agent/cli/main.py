@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -28,7 +29,9 @@ def parser() -> argparse.ArgumentParser:
     about = "Stop a Kubernetes node's pods in a safe order when the host shuts down."
     top = argparse.ArgumentParser(prog="nodegrace", description=about, epilog=_EPILOG)
     top.add_argument("--version", action="version", version=f"nodegrace {__version__}")
-    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = top.add_subparsers(
+        title="commands", dest="command", metavar="COMMAND", required=True
+    )
 
     def command(name: str, summary: str, more: str) -> argparse.ArgumentParser:
         about = f"{summary[0].upper()}{summary[1:]}. {more}"
@@ -36,8 +39,8 @@ def parser() -> argparse.ArgumentParser:
         default = "the settings (default: /etc/nodegrace/config.yaml, if it exists)"
         made.add_argument("--config", type=Path, metavar="FILE", help=default)
         if name != "run":
-            formats = ("table", "json")
-            made.add_argument("-o", "--output", choices=formats, default="table", help="the format")
+            formats, form = ("table", "json"), "a table (the default) or JSON"
+            made.add_argument("-o", "--output", choices=formats, default="table", help=form)
         return made
 
     command("run", "run the agent", "The systemd unit does this. SIGHUP reloads the settings.")
@@ -45,7 +48,8 @@ def parser() -> argparse.ArgumentParser:
     plan = command("plan", "show what a shutdown would do", "It changes nothing.")
     dump = "plan for the output of 'kubectl get pods -o json' or yaml, and not for this node; "
     plan.add_argument("--pods", metavar="FILE", help=dump + "- is standard input")
-    plan.add_argument("--node", metavar="NAME", help="the node to take from a dump of several")
+    several = "with --pods: the node to plan for, if the dump holds the pods of several"
+    plan.add_argument("--node", metavar="NAME", help=several)
 
     check = command(
         "check",
@@ -64,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
     )
     which = report.add_mutually_exclusive_group()
     which.add_argument("--list", action="store_true", help="list the drains that are kept")
-    earlier = "show the Nth drain before the last"
+    earlier = "show the Nth drain before the last, as --list numbers them"
     which.add_argument("--back", type=int, default=0, metavar="N", help=earlier)
 
     drain = command(
@@ -88,6 +92,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale lacks
     if arguments.command == "run":
         # Until the daemon handles it, a reload would end the process.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

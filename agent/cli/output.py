@@ -25,7 +25,8 @@ def text(value: object, style: str = "") -> Text:
 
 
 def say(value: object, style: str = "") -> None:
-    console().print(text(value, style), soft_wrap=True)
+    out = console()
+    out.print(text(value, style), soft_wrap=not out.is_terminal)
 
 
 def note(message: str) -> None:

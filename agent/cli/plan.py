@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from agent.cli.output import note, print_json, print_table, say, text
-from agent.core.errors import InputError
+from agent.core.errors import ApiError, InputError
 from agent.core.plan import Plan, make_plan
 from agent.core.pods import Pod
 from agent.core.text import count, seconds
@@ -19,7 +19,7 @@ from agent.kube.podjson import MAX_DUMP_BYTES, parse_dump
 def main(arguments: argparse.Namespace) -> int:
     paths = Paths.from_environment()
     settings = load_settings(paths, arguments.config)
-    if arguments.pods:
+    if arguments.pods is not None:
         plan = make_plan(_read_dump(arguments.pods, arguments.node), settings)
     elif arguments.node:
         raise InputError("--node chooses from a dump", "Give one with --pods.")
@@ -27,7 +27,11 @@ def main(arguments: argparse.Namespace) -> int:
         # Not at the top: planning for a dump needs none of the adapters.
         from agent.cli.survey import survey
 
-        node = asyncio.run(survey(paths, settings))
+        try:
+            node = asyncio.run(survey(paths, settings))
+        except ApiError as error:
+            hint = f"{error.hint} Away from a node, give a dump with --pods."
+            raise ApiError(error.message, hint.strip()) from error
         if node.api_failure:
             note(f"using the saved list and the runtime's: {node.api_failure}")
         plan = make_plan(node.pods, settings, node.limit)
@@ -75,29 +79,31 @@ def _as_json(plan: Plan) -> dict[str, object]:
         }
         for step in plan.steps
     ]
-    times = {"totalSeconds": round(plan.total, 3), "availableSeconds": round(plan.available, 3)}
-    return {**times, "steps": steps}
+    available = round(plan.available, 3) if plan.total else 0  # with draining off, no lock is held
+    return {"totalSeconds": round(plan.total, 3), "availableSeconds": available, "steps": steps}
 
 
 def _print(plan: Plan) -> None:
     rows: list[list[object]] = []
     for number, step in enumerate(plan.steps, 1):
+        rows.append([text(f"{number} {step.title}", "bold")])
         for pod in step.pods:
             grace = step.grace(pod, plan.left_for(step))
             cut = pod.grace is not None and grace < pod.grace
             rows.append(
                 [
-                    text(f"{number} {step.title}" if pod is step.pods[0] else "", "bold"),
-                    pod.ref,
+                    f"  {pod.ref}",
                     step.method(pod),
                     text(f"{grace}s of {pod.grace}s", "yellow") if cut else f"{grace}s",
                     f"{step.grace(pod, step.guarantee)}s",
                 ]
             )
     if rows:
-        print_table(["STEP", "POD", "METHOD", "GRACE", "AT LEAST"], rows)
+        print_table(["STEP AND POD", "METHOD", "GRACE", "AT LEAST"], rows)
         print()
-    counts = f"{count(len(rows), 'pod')} in {count(len(plan.steps), 'step')}"
+        say("GRACE: if earlier steps end at once. 'of' shows that the pod asks for more.", "dim")
+        say("AT LEAST: if they take all their time.", "dim")
+    counts = f"{count(len(rows) - len(plan.steps), 'pod')} in {count(len(plan.steps), 'step')}"
     say(f"{counts}. The host is held for at most {seconds(plan.available)}.")
     if plan.scale < 1:
         say(

@@ -42,16 +42,24 @@ def main(arguments: argparse.Namespace) -> int:
     if not numbers:
         raise HostError("no drain has been recorded on this node")
     if not 0 <= arguments.back < len(numbers) or not (record := load(numbers[arguments.back])):
-        raise HostError(f"{count(len(numbers), 'report')} kept", "See 'nodegrace report --list'.")
+        kept = f"--back {arguments.back} is not among the {count(len(numbers), 'report')} kept"
+        raise HostError(kept, "See 'nodegrace report --list'.")
     if arguments.output == "json":
         print_json(as_json(record, boot_id))
     else:
-        head = record.head
-        took = f"{seconds(record.seconds)} of {seconds(head.available)}"
-        title = f"{_CAUSES[head.trigger]} at {_local(head.started)}: {_result(record, boot_id)}"
-        say(f"{title} after {took}; {record.summary()}", "bold")
-        print_timeline(record)
+        _print(record, _result(record, boot_id))
     return int(not went_well(record))
+
+
+def _print(record: Record, result: Result) -> None:
+    head = record.head
+    say(f"{_CAUSES[head.trigger]} at {_local(head.started):%Y-%m-%d %H:%M:%S %Z}", "bold")
+    took = f"{seconds(record.seconds)} of {seconds(head.available)}"
+    state = "Still running" if result is Result.RUNNING else result.capitalize()
+    say(f"{state} after {took}: {record.summary()}", "bold")
+    if result is Result.INTERRUPTED:
+        say("The host went down first, or the agent failed. Later steps are not on record.", "red")
+    print_timeline(record)
 
 
 def went_well(record: Record) -> bool:
@@ -104,12 +112,15 @@ def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
     if output == "json":
         print_json({"drains": [as_json(record, boot_id) for _, record in rows]})
         return
+    if not rows:
+        say("No drain is on record.")
+        return
     print_table(
         ["BACK", "STARTED", "TRIGGER", "RESULT", "TOOK", "PODS"],
         [
             [
                 back,
-                _local(record.head.started),
+                f"{_local(record.head.started):%Y-%m-%d %H:%M:%S}",
                 record.head.trigger,
                 _result(record, boot_id),
                 seconds(record.seconds),
@@ -125,5 +136,5 @@ def _result(record: Record, boot_id: str) -> Result:
     return Result.INTERRUPTED if cut_off else record.head.result
 
 
-def _local(epoch: float) -> str:
-    return datetime.fromtimestamp(epoch, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+def _local(epoch: float) -> datetime:
+    return datetime.fromtimestamp(epoch, UTC).astimezone()

@@ -47,5 +47,6 @@ class Adapters:
             pods += await self.runtime.pods({pod.local_uid for pod in pods})
         except ContainerError as error:
             if failure and not pods:
-                raise ApiError(f"cannot list the pods: {failure}; {error}") from error
+                both = f"cannot list the pods: {failure.message}, and {error.message}"
+                raise ApiError(both, failure.hint) from error
         return pods, failure

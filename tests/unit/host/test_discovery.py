@@ -1,0 +1,155 @@
+"""The kubelet's process must be root's, so these tests need root."""
+
+import os
+import shutil
+
+import pytest
+
+from agent.core.layout import Layout
+from agent.core.settings import Settings
+from agent.host.discovery import discover, find_kubelet
+from agent.host.files import Writer
+from agent.host.paths import Paths
+from agent.host.store import Store
+from tests.unit.host.samples import FORMAT_1, LAYOUT
+
+CONTAINERD = "/run/containerd/containerd.sock"
+RANCHER = "/run/k3s/containerd/containerd.sock"
+ENABLED = "/etc/systemd/system/multi-user.target.wants"
+
+
+class Host:
+    def __init__(self, root):
+        self.paths = Paths(root)
+
+    def write(self, name, text=""):
+        self.paths(name).parent.mkdir(parents=True, exist_ok=True)
+        self.paths(name).write_text(text)
+        return str(self.paths(name))
+
+    def run(self, name, flags="", cgroup="0::/system.slice/kubelet.service", pid=500):
+        self.write(f"/proc/{pid}/comm", f"{name}\n")
+        self.write(f"/proc/{pid}/cgroup", f"{cgroup}\n")
+        self.write(f"/proc/{pid}/cmdline", "\0".join([name, *flags.split(), ""]))
+
+    def discover(self, **settings):
+        return discover(self.paths, Settings(**settings), Store(self.paths.state, Writer()))
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+def test_kubeadm(host):
+    config = host.write("/var/lib/kubelet/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
+    kubeconfig = host.write("/etc/kubernetes/kubelet.conf")
+    host.run(
+        "kubelet",
+        "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf "
+        "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml",
+    )
+    socket = str(host.paths("/run/a"))
+    assert host.discover() == Layout(
+        None, kubeconfig, socket, "kubelet.service", kubelet_config=config
+    )
+
+
+def test_eks(host):
+    config = host.write("/etc/kubernetes/kubelet/config.json", '{"maxPods": 29}')
+    kubeconfig, socket = host.write("/var/lib/kubelet/kubeconfig"), host.write(CONTAINERD)
+    host.run(
+        "kubelet",
+        "--config /etc/kubernetes/kubelet/config.json --kubeconfig /var/lib/kubelet/kubeconfig "
+        "--register-node --hostname-override ip-10-0-0-1 --root-dir=/data/kubelet",
+        "0::/runtime.slice/kubelet.service",
+    )
+    assert host.discover() == Layout(
+        "ip-10-0-0-1", kubeconfig, socket, "kubelet.service", "/data/kubelet", config
+    )
+
+
+@pytest.mark.parametrize(("name", "unit"), [("k3s-server", "k3s"), ("k3s-agent", "k3s-agent")])
+def test_k3s(host, name, unit):
+    kubeconfig = host.write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig")
+    socket = host.write(RANCHER)
+    host.write(CONTAINERD)  # Docker's
+    host.run(name, "--config /etc/k3s.yaml --node-name n1", f"0::/system.slice/{unit}.service")
+    assert host.discover() == Layout("n1", kubeconfig, socket, f"{unit}.service")
+
+
+def test_rke2_on_cgroup_v1(host):
+    path = "/var/lib/rancher/rke2/agent/kubelet.kubeconfig"
+    kubeconfig, socket = host.write(path), host.write(RANCHER)
+    host.run(
+        "kubelet",
+        f"--kubeconfig={path} --container-runtime-endpoint=unix://{RANCHER}",
+        "4:memory:/system.slice/other.service\n1:name=systemd:/system.slice/rke2-agent.service",
+    )
+    assert host.discover() == Layout(None, kubeconfig, socket, "rke2-agent.service")
+
+
+def test_a_host_that_has_not_joined_has_nothing(host):
+    assert host.discover() == Layout()
+
+
+def test_with_the_kubelet_down_the_usual_places_are_tried(host):
+    kubeconfig, socket = host.write("/etc/kubernetes/kubelet.conf"), host.write(CONTAINERD)
+    host.write(f"{ENABLED}/kubelet.service")
+    assert host.discover() == Layout(None, kubeconfig, socket, "kubelet.service")
+
+
+def test_with_the_kubelet_down_what_it_last_showed_comes_first(host):
+    host.write("/var/lib/kubelet/kubeconfig")
+    shutil.copytree(FORMAT_1, host.paths.state)
+    assert host.discover() == LAYOUT
+
+
+def test_a_corrupt_saved_layout_is_passed_over(host):
+    host.write("/var/lib/nodegrace/kubelet.json", "{")
+    assert host.discover() == Layout()
+
+
+def test_the_settings_win(host):
+    host.run("kubelet", "--kubeconfig=/a --container-runtime-endpoint=/b")
+    given = {"kubeconfig": "/c", "runtime_socket": "/d", "kubelet_unit": "e.service"}
+    assert host.discover(**given) == Layout(**given)
+
+
+@pytest.mark.parametrize("text", ["", "- a list", "a: [", "containerRuntimeEndpoint: ''"])
+def test_a_kubelet_configuration_of_no_use_is_passed_over(host, text):
+    host.write("/k.yaml", text)
+    socket = host.write(CONTAINERD)
+    host.run("kubelet", "--kubeconfig=/a --config=/k.yaml")
+    assert host.discover().runtime_socket == socket
+
+
+@pytest.mark.parametrize(
+    "cgroup",
+    [
+        "0::/kubepods.slice/kubepods-pod1.slice/cri-containerd-1.scope",
+        "0::/system.slice/docker-1.scope/kubelet.slice/kubelet.service",
+    ],
+)
+def test_a_kubelet_in_a_container_is_not_the_hosts(host, cgroup):
+    host.run("kubelet", "--kubeconfig=/a", cgroup)
+    assert find_kubelet(host.paths) is None
+
+
+def test_another_users_kubelet_is_not_the_hosts(host):
+    host.run("kubelet", "--kubeconfig=/a")
+    os.chown(host.paths("/proc/500"), 1000, 1000)
+    assert find_kubelet(host.paths) is None
+
+
+@pytest.mark.parametrize(("job", "real"), [(400, 500), (500, 400)])
+def test_a_k3s_command_in_a_cron_job_is_not_the_kubelet(host, job, real):
+    host.run("k3s", "kubectl --kubeconfig=/a get pods", "0::/system.slice/cron.service", job)
+    host.run("k3s-server", "server", "0::/system.slice/k3s.service", real)
+    assert find_kubelet(host.paths).pid == real
+
+
+def test_a_process_that_ends_during_the_search_is_passed_over(host):
+    host.write("/proc/7/comm", "kubelet\n")
+    host.run("kubelet")
+    assert find_kubelet(host.paths).pid == 500
