@@ -25,8 +25,7 @@ def text(value: object, style: str = "") -> Text:
 
 
 def say(value: object, style: str = "") -> None:
-    out = console()
-    out.print(text(value, style), soft_wrap=not out.is_terminal)
+    console().print(text(value, style), soft_wrap=True)  # unbroken, so that it can be pasted
 
 
 def note(message: str) -> None:

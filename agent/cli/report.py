@@ -58,7 +58,7 @@ def _print(record: Record, result: Result) -> None:
     state = "Still running" if result is Result.RUNNING else result.capitalize()
     say(f"{state} after {took}: {record.summary()}", "bold")
     if result is Result.INTERRUPTED:
-        say("The host went down first, or the agent failed. Later steps are not on record.", "red")
+        say("The host went down first, or the agent failed. The rest is not on record.", "red")
     print_timeline(record)
 
 

@@ -18,7 +18,7 @@ _nodegrace() {
         mapfile -t COMPREPLY < <(compgen -f -- "$current")
         return
         ;;
-    --back | --deadline) return ;;
+    --back | --deadline | --node) return ;;
     -o | --output) words="table json" ;;
     *)
         if ((COMP_CWORD == 1)); then

@@ -35,6 +35,7 @@
 #evict: true
 
 # Take the node out of external load balancers during a drain, and give them time to notice.
+# That time comes out of the total, and is cut to half of the first step's.
 #excludeFromLoadBalancers: false
 #loadBalancerSettleTime: 0s
 
@@ -51,7 +52,7 @@
 
 # Rules that give pods a role, tried before the built-in ones. The roles, in stopping order:
 # workload, service, storage, network, control-plane. Names and label values are globs.
-# An example:
+# A rule with no namespace applies only to pods that may claim a role. An example:
 #roles:
 #  - role: storage
 #    namespace: storage-system
