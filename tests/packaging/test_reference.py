@@ -1,4 +1,4 @@
-"""The man pages, the completion and the commented settings keep up with the code."""
+"""The man pages, the docs, the completion and the commented settings keep up with the code."""
 
 import argparse
 import re
@@ -10,6 +10,7 @@ from agent.core import settings
 from tests.packaging.packages import attempt, words
 from tests.rig import host
 
+DOCS = host.PROJECT / "docs"
 COMMANDS_PAGE = "usr/share/man/man8/nodegrace.8.gz"
 SETTINGS_PAGE = "usr/share/man/man5/nodegrace-config.5.gz"
 
@@ -68,6 +69,19 @@ def test_the_man_page_names_every_setting(root):
     assert set(settings.KEYS) <= words(manual(root / SETTINGS_PAGE))
 
 
+def test_the_docs_name_every_command_and_flag(parser):
+    page = (DOCS / "commands.md").read_text()
+    for name, command in commands(parser).items():
+        assert {name, *flags(command, "--")} - {"--help"} <= words(page)
+
+
+def test_the_docs_name_every_setting_and_their_examples_are_valid():
+    page = (DOCS / "settings.md").read_text()
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|.*\|.*\|$", page)) == set(settings.KEYS)
+    shown = re.findall(r"(?s)```yaml\n(.*?)```", page)
+    assert len({repr(settings.parse_settings(text.encode())) for text in shown}) == len(shown) > 0
+
+
 def test_the_settings_file_sets_nothing(root):
     assert yaml.safe_load((root / "etc/nodegrace/config.yaml").read_text()) is None
 
@@ -105,6 +119,7 @@ def test_completion_offers_every_command_and_flag(root, parser):
         (["re"], {"report", "resume"}),
         (["drain", "--all", "--d"], {"--deadline"}),
         (["drain", "--deadline", ""], set()),
+        (["plan", "--node", ""], set()),
         (["status", "-o", ""], {"table", "json"}),
         (["status", "--output", "=", "j"], {"json"}),
         (["status", "--output", "="], {"table", "json"}),
