@@ -28,8 +28,8 @@ def parse_documents(data: bytes, max_bytes: int) -> list[Any]:
     except RecursionError as error:
         raise InputError(_TOO_DEEP) from error
     except json.JSONDecodeError as error:
-        braced = error.doc.lstrip().startswith("{")
-        documents = _parse_loose_json(data, error) if braced else _parse_yaml(data)
+        like_json = error.doc.lstrip().startswith(("{", "//", "/*"))
+        documents = _parse_loose_json(data, error) if like_json else _parse_yaml(data)
     except ValueError:
         documents = _parse_yaml(data)
     return [document for document in documents if document is not None]

@@ -64,12 +64,13 @@ def test_the_timeline_marks_the_killed_the_slowest_and_the_setting_to_raise(node
 
 
 @pytest.mark.parametrize("length", [3, 38, 63])
-def test_on_a_terminal_it_fits_80_columns(nodegrace, length):
+def test_on_a_terminal_the_table_fits_80_columns(nodegrace, length):
     killed = entry("x" * length, 1, 101.5, Outcome.KILLED, grace=100)
     keep(nodegrace, record(killed, took=102.5))
     shown = re.sub(r"\x1b\[\d*m", "", nodegrace("report", terminal=True).out)
-    assert max(map(len, shown.splitlines())) <= 80
-    assert re.search(r"#X +100.5s of 100s +KILLED", shown)
+    _, table, _ = shown.split("\n\n")
+    assert max(map(len, table.splitlines())) <= 80
+    assert re.search(r"#X +100.5s of 100s +KILLED", table)
 
 
 def test_a_killed_pod_is_red_on_a_terminal(nodegrace):

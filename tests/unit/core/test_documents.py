@@ -40,6 +40,7 @@ def test_a_no_break_space_within_text_is_kept():
         ('{"a": [1, ', "cut short"),
         ('{"a": "unfini', "cut short"),
         ('{\n// why\n"a": 1\n}', "line 2: .*JSON has no comments"),
+        ('// why\n{\n"a": 1\n}', "line 1: .*JSON has no comments"),
         ('{"a": 1}\n{"a": 2}', "line 2: .*jq -s"),
         ('{\n"a": 1\n"b": 2}', "line 3: not valid JSON: Expecting ','"),
     ],
