@@ -45,14 +45,16 @@ _NO_TIME = re.compile(r"0[0hms]*")  # kubeadm writes 0s for what is not set
 def feature_gates(facts: Facts) -> Verdict:
     config = known(facts.config)
     faults: dict[str, str] = {}
-    try:
-        for rule in (_misnamed, _locked, _off):
+    doubts = []
+    for rule in (_misnamed, _locked, _off):
+        try:
             faults |= rule(facts, config)
-    except NodegraceError:
-        if not faults:
-            raise
+        except NodegraceError as error:
+            doubts.append(error)
     if faults:
         return fail(f"{STOPS}: {listed(faults)}", *faults.values())
+    if doubts:
+        raise doubts[0]
     return ok("no setting needs a feature gate that is off")
 
 
