@@ -55,7 +55,7 @@ def time_limit(facts: Facts) -> Verdict:
         return warn(
             f"logind allows {seconds(limit)}, and has not read the limit {where}", _RELOAD_LOGIND
         )
-    tense = "allows" if limit < wanted else "will, once it reloads, allow"
+    tense = "allows" if math.isclose(limit, on_disk) else "will, once it reloads, allow"
     message = (
         f"logind {tense} {seconds(on_disk)} ({where}) of the {seconds(wanted)} wanted, "
         f"so grace periods shrink to {on_disk / wanted:.0%}"
