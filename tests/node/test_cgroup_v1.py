@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.node import shutdown
+from tests.node import shutdown, verdicts
 from tests.rig import host
 from tests.rig.agent import Agent
 
@@ -23,6 +23,11 @@ def run(guests):
         run.warnings = node.journal().agent().saying("cgroup v1 detected")
         run.events = node.cluster.events("CgroupV1")
         run.metrics = node.run("cat /run/nodegrace/nodegrace.prom")
+
+        host.until("the kubelet to run on v1", lambda: node.cluster.node_ready(node.boot_id), 240)
+        run.statuses = verdicts.check(node)
+        with verdicts.trials(node):
+            run.strict_kubelet = verdicts.trial(node, failCgroupV1=True)
 
         agent.write_settings(failCgroupV1=True)
         since = node.now()
@@ -57,3 +62,13 @@ def test_fail_cgroup_v1_refuses_to_start_and_says_why(run):
     assert run.strict_start != 0
     assert run.strict_locks == []
     assert run.refusal
+
+
+def test_check_only_warns_while_the_kubelet_accepts_v1(run):
+    assert (run.statuses["cgroup"], run.statuses["cgroup-v2-ready"]) == ("warn", "ok")
+
+
+def test_check_fails_when_the_kubelet_refuses_v1(run):
+    assert run.strict_kubelet.statuses["cgroup"] == "fail"
+    assert not run.strict_kubelet.started
+    assert "not run on a host using cgroup v1" in run.strict_kubelet.log

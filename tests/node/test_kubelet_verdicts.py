@@ -1,0 +1,136 @@
+"""The real kubelet fails to start exactly when `nodegrace check` says that it will."""
+
+import pytest
+
+from tests.node.verdicts import MOUNT_POINT, ROOT, SWAP_FILE, WORK, trial, trials
+
+pytestmark = pytest.mark.extended
+
+SWAP_ON = f"swapon {SWAP_FILE}\n"
+IN_FSTAB = f"echo '{SWAP_FILE} none swap {{}} 0 0' >>/etc/fstab\n"
+MOUNT = f"mount -t tmpfs \"$(printf '{{}}')\" {MOUNT_POINT}\n"
+CFS_GATE = {"CustomCPUCFSQuotaPeriod": True}
+STATIC_CPU = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+STATIC_MEMORY = {
+    "memoryManagerPolicy": "Static",
+    "evictionHard": {"memory.available": "100Mi"},  # the reservation must add up to this
+    "reservedMemory": [{"numaNode": 0, "limits": {"memory": "100Mi"}}],
+}
+
+# The check that must fail, the kubelet's words for the same cause, and the set-up.
+CAUSES = {
+    "swap is on, and a flag overrides the file": (
+        "swap",
+        "running with swap on",
+        {"prepare": SWAP_ON, "failSwapOn": False, "flags": "--fail-swap-on=true"},
+    ),
+    "swap is off, but in fstab": (
+        "swap",
+        "running with swap on",
+        {"prepare": IN_FSTAB.format("sw")},
+    ),
+    "a no-break space in a mount's source": (
+        "mount-table",
+        "wrong number of fields",
+        {"prepare": MOUNT.format(r"a\302\240b")},
+    ),
+    "a new CPU policy": ("cpu-manager", "differs from state checkpoint policy", STATIC_CPU),
+    "a static CPU policy with nothing reserved": (
+        "cpu-manager",
+        "[cpumanager]",
+        {"cpuManagerPolicy": "static", "prepare": f"rm {ROOT}/cpu_manager_state"},
+    ),
+    "an empty checkpoint": (
+        "cpu-manager",
+        "could not restore state from checkpoint",
+        {"prepare": f": >{ROOT}/cpu_manager_state"},
+    ),
+    "a new memory policy": ("memory-manager", "differs from state checkpoint", STATIC_MEMORY),
+    "a CFS period just too short": (
+        "cfs-period",
+        "must be between 1ms and 1sec",
+        {"cpuCFSQuotaPeriod": "999us", "featureGates": CFS_GATE},
+    ),
+    "a CFS period without its gate": (
+        "feature-gates",
+        "requires feature gate CustomCPUCFSQuotaPeriod",
+        {"cpuCFSQuotaPeriod": "50ms"},
+    ),
+    "a gate that a flag turns off": (
+        "feature-gates",
+        "ImageMaximumGCAge feature gate is required",
+        {"imageMaximumGCAge": "168h", "flags": "--feature-gates=ImageMaximumGCAge=false"},
+    ),
+    "a gate that was removed": (
+        "feature-gates",
+        "unrecognized feature gate",
+        {"featureGates": {"DynamicKubeletConfig": False}},
+    ),
+    "a gate that is locked on": (
+        "feature-gates",
+        "feature is locked",
+        {"featureGates": {"NodeSwap": False}},
+    ),
+    "a topology policy in the wrong case": (
+        "topology",
+        "topologyManagerPolicy (--topology-manager-policy)",
+        {"topologyManagerPolicy": "None"},
+    ),
+    "a topology scope in a drop-in": (
+        "topology",
+        "topologyManagerScope (--topology-manager-scope)",
+        {"topologyManagerScope": "pod", "drop_in": {"topologyManagerScope": "node"}},
+    ),
+    "false in quotes": ("kubelet-config", "cannot unmarshal string", {"failSwapOn": "false"}),
+}
+
+# Several in each, since a kubelet that starts costs more than one that refuses.
+NEAR_MISSES = {
+    "allowed swap, a plain space, the shortest period, an unknown key": {
+        "prepare": SWAP_ON + MOUNT.format("a b"),
+        "failSwapOn": False,
+        "failCgroupV1": True,
+        "cpuCFSQuotaPeriod": "1ms",
+        "featureGates": {**CFS_GATE, "NodeSwap": True},
+        "noSuchKey": 1,
+    },
+    "new policies without checkpoints, the default period, a gate off but unused": {
+        "prepare": f"rm {ROOT}/*_manager_state",
+        **STATIC_CPU,
+        **STATIC_MEMORY,
+        "topologyManagerPolicy": "single-numa-node",
+        "cpuCFSQuotaPeriod": "0.1s",
+        "imageMaximumGCAge": "0s",
+        "featureGates": {"ImageMaximumGCAge": False},
+    },
+    "bad values that a drop-in and flags override, noauto swap, a stray file": {
+        "prepare": IN_FSTAB.format("noauto") + f"echo '[' >{WORK}/conf.d/20-old.conf.bak",
+        "topologyManagerPolicy": "bad",
+        "topologyManagerScope": "bad",
+        "cpuCFSQuotaPeriod": "1s",
+        "featureGates": {"CustomCPUCFSQuotaPeriod": False},
+        "drop_in": {"topologyManagerScope": "pod"},
+        "flags": "--topology-manager-policy none --feature-gates=CustomCPUCFSQuotaPeriod=true",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def node(guests):
+    with guests.scenario("kubelet-verdicts") as node, trials(node):
+        yield node
+
+
+@pytest.mark.parametrize("set_up", NEAR_MISSES.values(), ids=list(NEAR_MISSES))
+def test_a_near_miss_passes_and_the_kubelet_starts(node, set_up):
+    result = trial(node, **set_up)
+    assert result.started
+    assert set(result.statuses.values()) == {"ok"}
+
+
+@pytest.mark.parametrize(("check", "words", "set_up"), CAUSES.values(), ids=list(CAUSES))
+def test_a_cause_fails_its_check_and_stops_the_kubelet(node, check, words, set_up):
+    result = trial(node, **set_up)
+    assert not result.started
+    assert words in result.log
+    assert [name for name, status in result.statuses.items() if status == "fail"] == [check]
