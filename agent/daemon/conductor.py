@@ -19,11 +19,12 @@ from agent.daemon.inventory import Inventory
 from agent.daemon.site import Site
 from agent.drain.ports import Ports
 from agent.drain.run import run_drain
-from agent.drain.waiting import first, now, sleep_until
+from agent.drain.waiting import by, first, now, sleep_until
 
 UNATTENDED = 240.0  # bare pods are deleted from a node that has been silent for 300 s
 SECOND_LOOK = 16.0  # by then, any request that the drain gave up on has landed or failed
-FIRST_LIST = 2.0
+FIRST_LIST, FRESHER_LIST = 2.0, 0.25
+FIRST_LOOK = 2.0  # at logind, after a crash
 
 _CAUSES = {
     Trigger.LOGIND: "logind announced a shutdown",
@@ -51,6 +52,10 @@ class Conductor:
     def active(self) -> Head | None:
         return self.record.head if self.record and not self.record.head.returned else None
 
+    @property
+    def called_off(self) -> bool:
+        return bool(self._called_off and self._called_off.done())
+
     def start(self) -> None:
         """Pick up where the last process, or the last boot, left off."""
         self.finished.set()
@@ -64,7 +69,7 @@ class Conductor:
         if head.result is Result.RUNNING:
             left = seconds(max(0, head.deadline_at - now()))
             log.warning(f"Resuming the drain, with {left} left", kind=Kind.DRAIN_RESUMED)
-        self._take_on(record)
+        self._take_on(record, inherited=True)
 
     def trigger(self, trigger: Trigger, limit: float | None, *, whole: bool = True) -> None:
         head, settings = self.active, self.settings
@@ -100,17 +105,17 @@ class Conductor:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    def _take_on(self, record: Record) -> None:
+    def _take_on(self, record: Record, *, inherited: bool = False) -> None:
         head = record.head
         self.record = self.last = record
-        self._inventory.frozen = True
+        self._inventory.freeze()
         self._called_off = called_off = asyncio.get_running_loop().create_future()
         self.finished.clear()
         self.restored.clear()
         if head.shutting_down and not head.returned:
             self._guard.holding_off = True
             self._guard.lock.release_after(max(0, head.deadline_at - now()))
-        self._switch_to(self._see_through(record, called_off))
+        self._switch_to(self._see_through(record, called_off, inherited=inherited))
         self.on_change()
 
     def _switch_to(self, work: Coroutine[Any, Any, None]) -> None:
@@ -122,15 +127,25 @@ class Conductor:
                     previous.cancel()
                     await asyncio.wait([previous])
                 await work
+            except Exception:
+                log.exception("The drain or the return failed", kind=Kind.DEGRADED)
+                self.finished.set()  # or SIGTERM would wait for it
             finally:
                 work.close()
 
         self._task = asyncio.create_task(after_previous(), name="conduct")
 
-    async def _see_through(self, record: Record, called_off: asyncio.Future[str]) -> None:
+    async def _see_through(
+        self, record: Record, called_off: asyncio.Future[str], *, inherited: bool
+    ) -> None:
         head = record.head
         if not head.returned:
-            await first(asyncio.wait([called_off]), self._drain(record), self._watch_logind(head))
+            if inherited and head.trigger is Trigger.LOGIND:
+                # Before any pod is touched: it may have been cancelled while no agent ran.
+                await by(now() + min(FIRST_LOOK, head.available / 20), self._ask_logind())
+            if not called_off.done():
+                watching = self._watch_logind(head)
+                await first(asyncio.wait([called_off]), self._drain(record), watching)
             log.warning(f"Calling off the drain: {called_off.result()}", kind=Kind.DRAIN_CANCELLED)
             self._close(record)
         self._guard.holding_off = False
@@ -165,10 +180,11 @@ class Conductor:
         self.call_off("no shutdown has followed it")
 
     async def _wait_for_a_pod_list(self, head: Head) -> None:
-        """Just after a start with no saved list, the API is a better source than the runtime."""
-        inventory, until = self._inventory, head.started_at + min(FIRST_LIST, head.available / 10)
-        while not inventory.watch.pods and not inventory.watch.live and now() < until:
-            await asyncio.sleep(0.05)
+        """A fresh list beats a saved one and the runtime's, if it comes soon."""
+        watch = self._inventory.watch
+        if not watch.live:
+            most = min(FRESHER_LIST if watch.pods else FIRST_LIST, head.available / 10)
+            await by(head.started_at + most, self._inventory.attempted.wait())
 
     async def _release(self, record: Record) -> None:
         if record.head.result is Result.COMPLETED:
@@ -185,6 +201,10 @@ class Conductor:
             await asyncio.Event().wait()
         await self._guard.cancelled()
         self.call_off("the shutdown was cancelled")
+
+    async def _ask_logind(self) -> None:
+        if await self._guard.is_cancelled():
+            self.call_off("the shutdown was cancelled")
 
     def _close(self, record: Record) -> None:
         head = record.head

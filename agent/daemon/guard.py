@@ -45,6 +45,7 @@ class Guard:
         self._locked_with = ""  # the logind that gave the lock
         self._asked = ""  # the logind that was told to reload
         self._reloaded_at = -math.inf
+        self._expected = 0.0  # the limit, once logind has read the files
         self._told: float | None = None
         self._due = asyncio.Event()
         self._trouble = Trouble(Kind.UNPROTECTED)
@@ -95,17 +96,25 @@ class Guard:
             self.standby = standby
         return self.standby
 
-    async def read_limit(self) -> None:
+    async def look_again(self) -> None:
         with contextlib.suppress(HostError):
             self.limit = await self.logind.limit()
+        await self.check_standby()
 
     async def cancelled(self) -> None:
         """Ends when the shutdown that logind announced is off."""
         while True:
             await asyncio.sleep(POLL)
-            with contextlib.suppress(HostError):
-                if not await self.logind.preparing() and not await self._systemd.stopping():
-                    return
+            if await self.is_cancelled():
+                return
+
+    async def is_cancelled(self) -> bool:
+        """False if that cannot be told."""
+        await self.tried.wait()
+        try:
+            return not await self.logind.preparing() and not await self._systemd.stopping()
+        except HostError:
+            return False
 
     def _on_signal(self, signal: Incoming) -> None:
         if self.logind.restarted(signal):
@@ -150,14 +159,14 @@ class Guard:
             self._file_trouble.report(f"Cannot write {logind_limit.OURS}: {error.strerror}")
             return
         found = logind_limit.sources(self._paths)
-        unread = bool(found) and self.limit < wanted <= found[-1].seconds and self._asked != owner
-        if changed or unread:
+        self._expected = min(wanted, found[-1].seconds) if found else 0
+        if changed or (self.limit < self._expected and self._asked != owner):
             self._asked, self._reloaded_at = owner, now()
             await self._systemd.reload_logind()
             self.limit = await self.logind.limit()
 
     def _awaiting_reload(self) -> bool:
-        return now() < self._reloaded_at + RELOAD_WAIT and self.limit < self._settings.wanted
+        return now() < self._reloaded_at + RELOAD_WAIT and self.limit < self._expected
 
     def _tell_limit(self) -> None:
         wanted = self._settings.wanted

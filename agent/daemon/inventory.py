@@ -1,18 +1,18 @@
 """Keep what a drain will need at hand: the layout, the pods and their containers."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 import structlog
 
-from agent.core.errors import ContainerError, NodegraceError
+from agent.core.errors import NodegraceError
 from agent.core.events import Kind
 from agent.core.layout import Layout
 from agent.core.roles import labels_used
 from agent.core.settings import Settings
 from agent.daemon.adapters import Adapters
+from agent.drain.waiting import by, now
 from agent.host.discovery import complete, observe
 from agent.host.paths import Paths
 from agent.host.store import Store
@@ -21,7 +21,7 @@ from agent.host.trouble import Trouble
 from agent.kube.watch import PodWatch
 
 GATHER = 1.0  # changes come in bursts
-LONGEST_PAUSE = 10.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -31,13 +31,15 @@ class Inventory:
     def __init__(self, paths: Paths, systemd: Systemd, store: Store, settings: Settings) -> None:
         self._paths, self._systemd, self._store = paths, systemd, store
         self._settings = self._applied = settings
-        self._changed = asyncio.Event()
+        self._unsaved, self._unprepared = asyncio.Event(), asyncio.Event()
+        self._hurry = asyncio.Event()  # cuts the pause before the next watch short
         self._api_trouble = Trouble()
-        self._following: asyncio.Task[None] | None = None
-        self.watch = PodWatch(_or_none(store.load_pods) or [], self._changed.set)
+        self._users: set[asyncio.Task[None]] = set()
+        self.watch = PodWatch(_or_none(store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(store.load_layout) or Layout()
         self.adapters = Adapters(paths, systemd, settings, self._discover())
         self.frozen = False  # during a drain, which holds on to the adapters
+        self.attempted = asyncio.Event()  # a list has come or failed, since the last `freeze`
         self.node = ""
         self.problem = "not reached yet"  # with the API server
         self.on_change: Callable[[], None] = lambda: None
@@ -45,12 +47,20 @@ class Inventory:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_pods(), name="watch pods")
-            group.create_task(self._keep_up(), name="save pods and prepare the runtime")
+            group.create_task(self._keep_saved(), name="save pods")
+            group.create_task(self._keep_prepared(), name="prepare the runtime")
 
     async def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
         await self.rediscover()
-        self._changed.set()
+        self._unsaved.set()
+        self._unprepared.set()
+        self._hurry.set()
+
+    def freeze(self) -> None:
+        self.frozen = True
+        self.attempted.clear()
+        self._hurry.set()
 
     async def thaw(self) -> None:
         self.frozen = False
@@ -65,8 +75,10 @@ class Inventory:
         if layout != old.layout or settings.node_name != self._applied.node_name:
             self._applied = settings
             self.adapters = Adapters(self._paths, self._systemd, settings, layout)
-            if self._following:
-                self._following.cancel()
+            self.problem = self.problem or "not reached yet"
+            for task in self._users:
+                task.cancel()
+            self._unprepared.set()
             await old.close()
 
     def _discover(self) -> Layout:
@@ -78,55 +90,74 @@ class Inventory:
 
     async def _follow_pods(self) -> None:
         pause = 0.0
-        now = asyncio.get_running_loop().time
         while True:
             began_at = now()
-            self._following = following = asyncio.create_task(
-                self.watch.follow(self.adapters.client)
-            )
-            try:
-                await asyncio.wait([following])
-            finally:
-                following.cancel()
+            self._hurry.clear()
+            error = await self._using_adapters(self.watch.follow(self.adapters.client))
             if now() - began_at > LONGEST_PAUSE and not self.problem:
                 pause = 0  # one broken stream is no news
-            if not following.cancelled() and (error := following.exception()) and pause:
+            if error and pause:
                 await self._lost_the_api(error)
-            await asyncio.sleep(pause)
-            pause = min(LONGEST_PAUSE, pause * 2 or 0.25)
+            if error and not self._hurry.is_set():
+                self.attempted.set()
+            hurried = await by(now() + pause, self._hurry.wait())
+            pause = FIRST_PAUSE if hurried else min(LONGEST_PAUSE, pause * 2 or FIRST_PAUSE)
+
+    async def _using_adapters(self, work: Coroutine[Any, Any, None]) -> BaseException | None:
+        """Returns its failure. It ends early if the adapters are replaced."""
+        task = asyncio.create_task(work)
+        self._users.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._users.discard(task)
+            task.cancel()
+        return None if task.cancelled() else task.exception()
 
     async def _lost_the_api(self, error: BaseException) -> None:
-        self.problem = str(error) if isinstance(error, NodegraceError) else repr(error)
+        self.problem = _explain(error)
         self.on_change()
         if not self.frozen:  # a drain says so itself
             self._api_trouble.report(f"Cannot watch the node's pods: {self.problem}")
             await self.rediscover()
 
-    async def _keep_up(self) -> None:
-        trouble = Trouble()
-        while True:
-            self._changed.clear()
-            if self.watch.live:
+    def _on_pods_changed(self) -> None:
+        self._unsaved.set()
+        self._unprepared.set()
+        if self.watch.live:
+            self.attempted.set()
+            if self.problem:
                 self.node, self.problem = self.adapters.client.known_name, ""
                 self._api_trouble.clear("Watching the node's pods again")
-            self.on_change()
-            retry = None
-            if not self.frozen:
-                self._save()
-                try:
-                    await self.adapters.runtime.prepare()
-                    trouble.clear("The container runtime answers again")
-                except ContainerError as error:
-                    trouble.report(f"Cannot list the node's containers: {error}")
-                    retry = LONGEST_PAUSE
-                    await self.rediscover()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), retry)
-            await asyncio.sleep(0 if self.problem else GATHER)
+                self.on_change()
 
-    def _save(self) -> None:
-        if self.watch.live:
-            self._store.save_pods(self.watch.pods.values(), labels_used(self._settings.rules))
+    async def _keep_saved(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            self._unsaved.clear()
+            self.on_change()
+            if self.watch.live and not self.frozen:
+                self._store.save_pods(self.watch.pods.values(), labels_used(self._settings.rules))
+            await asyncio.sleep(GATHER)
+
+    async def _keep_prepared(self) -> None:
+        trouble = Trouble()
+        while True:
+            self._unprepared.clear()
+            if self.frozen:
+                await self._unprepared.wait()
+            elif error := await self._using_adapters(self.adapters.runtime.prepare()):
+                trouble.report(f"Cannot list the node's containers: {_explain(error)}")
+                await self.rediscover()
+                await by(now() + LONGEST_PAUSE, self._unprepared.wait())
+            else:
+                trouble.clear("The container runtime answers again")
+                await self._unprepared.wait()
+            await asyncio.sleep(GATHER)
+
+
+def _explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, NodegraceError) else repr(error)
 
 
 def _or_none(load: Callable[[], T | None]) -> T | None:

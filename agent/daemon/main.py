@@ -14,7 +14,7 @@ from agent.core.events import Kind
 from agent.core.record import Trigger
 from agent.core.settings import Settings
 from agent.core.status import Status
-from agent.core.text import seconds
+from agent.core.text import printable, seconds
 from agent.daemon.comeback import persist
 from agent.daemon.conductor import Conductor
 from agent.daemon.describe import describe, not_running
@@ -45,7 +45,7 @@ async def serve(site: Site, config: Path | None) -> None:
         _require_cgroup_v2(site, settings)
     except SettingsError as error:
         log.error(str(error), kind=Kind.SETTINGS_INVALID)
-        notifier.send(f"STATUS=Not started: {error}")
+        notifier.send(f"STATUS=Not started: {printable(str(error))}")
         Lock(notifier).release()
         status = not_running(settings, cgroup_version(site.paths))
         Metrics(site.paths, site.writer).publish(settings.metrics_file, status, None)
@@ -103,6 +103,7 @@ class Daemon:
                 group.create_task(self._guard.run(), name="hold the lock"),
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
+                group.create_task(self._site.log.keep_sending(), name="catch up on the log"),
             ]
             await self._guard.tried.wait()
             self._notifier.send("READY=1")
@@ -151,13 +152,16 @@ class Daemon:
         if not active:
             if head and head.trigger is Trigger.LOGIND:
                 self._conductor.call_off("the shutdown failed or was cancelled")
+            elif self._announced and not self._left_to_kubelet:
+                self._announced.cancel()  # it has not come to a drain yet
+                self._announced = None
         elif self._settings.enabled and (not self._announced or self._announced.done()):
             self._announced = self._errands.start("begin the drain", self._answer_logind())
 
     async def _answer_logind(self) -> None:
         guard = self._guard
         # Asked afresh, as the kubelet may have been restarted since the last review.
-        await by(now() + 0.5, asyncio.gather(guard.check_standby(), guard.read_limit()))
+        await by(now() + 0.5, guard.look_again())
         if not guard.standby or (self._conductor.active and self._conductor.active.whole):
             self._conductor.trigger(Trigger.LOGIND, guard.limit)
             return
@@ -204,6 +208,7 @@ class Daemon:
             await conductor.finished.wait()
         elif head and head.whole and not head.shutting_down:
             conductor.call_off("the agent is stopping, and nothing else would start the kubelet")
+        if conductor.called_off:
             await by(now() + LAST_TRY, conductor.restored.wait())
         with contextlib.suppress(OSError):
             self._stopping_mark.unlink()
@@ -222,7 +227,6 @@ class Daemon:
     async def _feed_watchdog(self) -> None:
         while True:
             self._notifier.send("WATCHDOG=1")
-            self._site.log.retry()  # a journal that was stuck takes what waited for it
             await asyncio.sleep(self._notifier.watchdog / 3 or 10)
 
     def _publish(self) -> None:

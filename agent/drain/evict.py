@@ -68,6 +68,7 @@ async def _evict_within_budget(turn: Turn) -> bool:
     drain, window, grace = turn.drain, turn.window, turn.entry.grace
     patience_at, announced = window.patience_at(grace), False
     while True:
+        asked_at = now()
         try:
             await drain.api.call(drain.ports.cluster.evict(turn.pod, grace))
         except ApiRefusedError as error:
@@ -86,6 +87,8 @@ async def _evict_within_budget(turn: Turn) -> bool:
             await sleep_until(min(now() + _RETRY, patience_at))
             window.claim(now() - window.opened_at + grace)
         else:
+            # The kubelet may hear of it long before a slow answer gets back here.
+            turn.entry.began_at = turn.entry.began_at or asked_at
             return True
 
 

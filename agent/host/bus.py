@@ -15,7 +15,7 @@ vars(typing).setdefault("no_type_check_decorator", lambda decorator: decorator)
 
 from dbus_next.aio.message_bus import MessageBus
 from dbus_next.constants import MessageType
-from dbus_next.errors import AuthError
+from dbus_next.errors import AuthError, DBusError
 from dbus_next.message import Message
 from dbus_next.signature import Variant
 
@@ -77,13 +77,13 @@ class Bus:
         self.close()
         try:
             address = f"unix:path={quote(str(self._socket))}"
-            self._connection = connection = _Connection(address, negotiate_unix_fd=True)
+            self._connection = connection = _Connection(address)
             self._closed.clear()
             connection.on_end = self.close
             connection.add_message_handler(self._receive)
             async with asyncio.timeout(TIMEOUT):
                 await connection.connect()
-        except (OSError, EOFError, AuthError) as error:
+        except (OSError, EOFError, AuthError, DBusError) as error:
             self.close()
             reason = getattr(error, "strerror", None) or str(error) or "no answer"
             raise HostError(f"cannot connect to the system bus: {reason}") from error
@@ -187,10 +187,27 @@ def _plain(value: object) -> Any:
     return value.value if isinstance(value, Variant) else value
 
 
+class _Patient:
+    """The library's writer takes a full socket for a broken one, and would hang up."""
+
+    def __init__(self, socket: Any) -> None:
+        self._socket = socket
+
+    def send(self, data: bytes) -> int:
+        try:
+            return int(self._socket.send(data))
+        except BlockingIOError:
+            return 0
+
+
 class _Connection(MessageBus):
     on_end: Callable[[], None] | None = None
     _sock: Any
     _stream: Any
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address, negotiate_unix_fd=True)
+        self._writer.sock = _Patient(self._sock)
 
     def end(self) -> None:
         """The library's `disconnect` leaves the socket open."""

@@ -24,6 +24,7 @@ from agent.core.text import printable
 
 MAX_VALUE = 8192  # characters; an entry has to fit one datagram
 BACKLOG = 2000
+RETRY = 0.1
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 
 
@@ -33,6 +34,7 @@ class Log:
     def __init__(self, journal: Path) -> None:
         self._journal = str(journal) if _stderr_is_journal() else None
         self._backlog: deque[bytes] = deque(maxlen=BACKLOG)
+        self._behind = asyncio.Event()
         self.settings = Settings()
         self.listener: Callable[[Kind, str, str], None] | None = None  # kind, pod, message
 
@@ -47,12 +49,21 @@ class Log:
             cache_logger_on_first_use=True,
         )
 
+    async def keep_sending(self) -> None:
+        """Without this, what a busy journal left would wait for the next entry."""
+        while True:
+            await self._behind.wait()
+            await asyncio.sleep(RETRY)
+            if self.retry():
+                self._behind.clear()
+
     def retry(self) -> bool:
         """Send what a busy journal left waiting. True when nothing waits."""
         while self._backlog and self._journal:
             try:
                 self._socket.sendto(self._backlog[0], self._journal)
             except OSError:
+                self._behind.set()
                 return False
             self._backlog.popleft()
         return True

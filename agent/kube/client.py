@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import json
+import os
 import socket
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from pathlib import Path
@@ -66,7 +67,8 @@ class Client:
             with _translated():
                 try:
                     response = await self._open(method, path, body, query, REQUEST)
-                except aiohttp.ServerDisconnectedError:  # it had closed an idle connection
+                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                    # It may only have closed or reset an idle connection.
                     response = await self._open(method, path, body, query, REQUEST)
                 async with response:
                     return json.loads(await response.read())
@@ -137,6 +139,8 @@ def _translated() -> Iterator[None]:
         raise ApiError("the API server did not answer in time") from error
     except (aiohttp.ClientError, OSError) as error:
         cause = getattr(error, "os_error", None) or error
+        if isinstance(cause, ConnectionError) and cause.errno:
+            cause = os.strerror(cause.errno)  # asyncio's own words leave the reason out
         raise ApiUnreachableError(f"cannot reach the API server: {cause}") from error
     except ValueError as error:
         raise ApiError("the API server's answer is not JSON") from error
