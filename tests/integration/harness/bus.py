@@ -43,11 +43,11 @@ class BusDaemon:
         config = self._scratch.write("/test/bus.conf", text)
         output = self._scratch.write("/test/bus.log", "")
         argv = ["dbus-daemon", "--nofork", "--nosyslog", "--print-address", "--config-file", config]
-        self._child = self._scratch.spawn(argv, "/test/bus.log")
+        self.process = self._scratch.spawn(argv, "/test/bus.log")
         await until("the bus", lambda: "guid=" in output.read_text(), every=0.005)
 
     async def stop(self):
-        await self._child.kill()
+        await self.process.kill()
 
 
 class RefusalError(Exception):

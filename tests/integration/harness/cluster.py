@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import ssl
 import tempfile
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.integration.harness.waiting import until
 from tests.rig import host
 from tests.rig.api import ApiError
 from tests.rig.controlplane import ControlPlane
@@ -51,6 +53,21 @@ class Request:
     credential: str
 
 
+class _Connector(aiohttp.TCPConnector):
+    """TLS takes its time to close a cancelled request, and the test's loop must outlast that."""
+
+    def __init__(self, **options):
+        super().__init__(socket_factory=self._open, **options)
+        self._sockets = []
+
+    def all_closed(self):
+        return all(each.fileno() < 0 for each in self._sockets)
+
+    def _open(self, address):
+        self._sockets.append(socket.socket(*address[:3]))
+        return self._sockets[-1]
+
+
 class Cluster:
     """One node's corner of it. The node and its pods' namespace have the same name."""
 
@@ -58,7 +75,8 @@ class Cluster:
         self._name = name
         tls = ssl.create_default_context(cafile=plane.pki.ca.certificate)
         tls.load_cert_chain(plane.admin.certificate, plane.admin.key)
-        self._session = aiohttp.ClientSession(plane.url, connector=aiohttp.TCPConnector(ssl=tls))
+        self._connector = _Connector(ssl=tls)
+        self._session = aiohttp.ClientSession(plane.url, connector=self._connector)
         self._audit = plane.audit_log.open("rb")
         self._audit.seek(0, 2)
         self._partial, self._requests = b"", []
@@ -68,6 +86,7 @@ class Cluster:
     async def close(self):
         self._audit.close()
         await self._session.close()
+        await until("the sockets to close", self._connector.all_closed, every=0.002)
 
     async def request(self, method, path, body=None):
         kind = "merge-patch+json" if method == "PATCH" else "json"

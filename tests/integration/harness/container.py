@@ -11,7 +11,7 @@ heard = {signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1}
 signal.pthread_sigmask(signal.SIG_BLOCK, heard)
 print("up", flush=True)
 while (got := signal.sigwaitinfo(heard)).si_signo != signal.SIGUSR1:
-    print(got.si_signo, got.si_pid, time.monotonic(), flush=True)
+    print(got.si_signo, got.si_pid, time.time(), flush=True)
     if sys.argv[1] != "stubborn":
         break
 """

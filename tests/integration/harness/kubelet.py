@@ -39,8 +39,9 @@ class Kubelet:
                 self._ending[uid] = asyncio.create_task(self._end(pod, grace))
 
     async def _end(self, pod, grace):
+        own = pod["spec"]["terminationGracePeriodSeconds"]
         for container in list(self._runtime.containers.values()):
             if container.uid == pod["metadata"]["uid"]:
-                await self._runtime.stop_container(container, grace)
+                await self._runtime.stop_container(container, grace or own)
         if self.running:
             await self._cluster.set_phase(pod["metadata"]["name"], "Succeeded")

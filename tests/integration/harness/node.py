@@ -160,8 +160,10 @@ class Node:
     async def _join_cluster(self, stack):
         self.cluster = Cluster(self.plane, self.name)
         stack.push_async_callback(self.cluster.close)
-        for kind in ("nodes", "namespaces"):
-            await self.cluster.request("POST", f"/api/v1/{kind}", {"metadata": {"name": self.name}})
+        # The server tracks who owns each field only of an object that began with some.
+        fresh = {"metadata": {"name": self.name}, "spec": {"providerID": "test"}}
+        await self.cluster.request("POST", "/api/v1/nodes", fresh)
+        await self.cluster.request("POST", "/api/v1/namespaces", {"metadata": fresh["metadata"]})
         self.wire = Wire(self.plane.port)
         await self.wire.listen(self.network)
         stack.push_async_callback(self.wire.refuse)

@@ -35,6 +35,7 @@ class Runtime:
         self._socket = scratch.place("/run/containerd/containerd.sock")
         self._server = None
         self.containers = {}
+        self.listings = 0
         self.hanging = set()  # IDs of containers about which no call is answered
         self.hangs = False  # nor is any other
 
@@ -90,6 +91,7 @@ class Runtime:
         return {"runtime_name": "containerd", "runtime_version": "1.7.0"}
 
     async def _containers(self, _request):
+        self.listings += 1
         listed = [
             {
                 "id": each.id,

@@ -14,6 +14,8 @@ class Wire:
         self._upstream = ("127.0.0.1", upstream_port)
         self._server = None
         self._relays = set()
+        self._flowing = asyncio.Event()  # each connection keeps the one that it began with
+        self._flowing.set()
         self.silent = False  # what is sent meanwhile is lost
         self.delay = 0  # of each answer
 
@@ -31,6 +33,17 @@ class Wire:
     async def cut(self):
         """End every connection, and accept new ones."""
         await cancel(*self._relays)
+
+    @contextlib.contextmanager
+    def lagging(self):
+        """The connections that are open, the watch among them, deliver nothing until the end."""
+        held, self._flowing = self._flowing, asyncio.Event()
+        self._flowing.set()
+        held.clear()
+        try:
+            yield
+        finally:
+            held.set()
 
     def _accept(self, reader, writer):
         relay = asyncio.create_task(self._relay(reader, writer))
@@ -50,12 +63,13 @@ class Wire:
 
     async def _copy(self, source, sink, *, answering=False):
         loop = asyncio.get_running_loop()
-        due = asyncio.Queue()
+        due, flowing = asyncio.Queue(), self._flowing
 
         async def deliver():
             while True:
                 at, data = await due.get()
                 await asyncio.sleep(at - loop.time())
+                await flowing.wait()
                 if not self.silent:
                     sink.write(data)
                 due.task_done()

@@ -1,0 +1,74 @@
+"""The bus connection, in this process: its tasks can be counted, and its pauses cut short."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+from pathlib import Path
+
+import pytest
+import structlog
+
+from agent.core.settings import Settings
+from agent.daemon.guard import Guard
+from agent.host.bus import BUS_DAEMON, Bus
+from agent.host.control import AGENT
+from agent.host.lock import Lock
+from agent.host.notify import Notifier
+from agent.host.paths import Paths
+from tests.integration.harness.scratch import Scratch
+from tests.integration.harness.waiting import PATIENCE, cancel
+
+
+def holdings():
+    gc.collect()
+    descriptors = len(list(Path("/proc/self/fd").iterdir()))
+    return descriptors, len(asyncio.all_tasks()), len(gc.get_objects())
+
+
+@pytest.mark.parametrize("fault", ["no socket", "hang-up in authentication"])
+async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, monkeypatch):
+    """kubernetes#120613"""
+    monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
+    failed = asyncio.Event()
+
+    async def fail(times):
+        for _ in range(times):
+            failed.clear()
+            guard.review()
+            await asyncio.wait_for(failed.wait(), PATIENCE)
+        await asyncio.sleep(0.01)  # the far end closes its socket in a later turn of the loop
+        warnings.extend(entry["event"] for entry in logs if entry["log_level"] != "debug")
+        logs.clear()
+        return holdings()
+
+    async with contextlib.AsyncExitStack() as stack:
+        scratch = stack.enter_context(contextlib.closing(Scratch()))
+        logs, warnings = stack.enter_context(structlog.testing.capture_logs()), []
+        socket = scratch.place("/run/dbus/system_bus_socket")
+        if fault != "no socket":
+            server = await asyncio.start_unix_server(lambda _, out: out.close(), socket)
+            stack.callback(server.close)
+        guard = Guard(Paths(scratch.root), Bus(socket), Lock(Notifier()), Settings())
+        guard.on_change = failed.set
+        stack.push_async_callback(cancel, asyncio.create_task(guard.run()))
+        descriptors, tasks, objects = await fail(10)
+        after = await fail(1000)
+
+    assert after[:2] == (descriptors, tasks)
+    assert after[2] - objects < 500  # less than one a reconnect
+    assert len(warnings) == 1
+
+
+async def test_a_burst_of_signals_to_a_busy_bus_does_not_cost_the_connection(node):
+    bus = Bus(node.bus.socket)
+    await bus.connect()
+    node.bus.process.signal(signal.SIGSTOP)
+    for _ in range(2000):
+        bus.emit(AGENT, "Progress", "s", "x" * 200)
+    await asyncio.sleep(0.01)  # a turn of the loop, in which the socket's buffer fills
+    node.bus.process.signal(signal.SIGCONT)
+    try:
+        assert await bus.call(BUS_DAEMON, "GetId", wait=PATIENCE)
+    finally:
+        bus.close()
