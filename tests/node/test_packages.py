@@ -69,6 +69,5 @@ def test_an_rpm_upgrade_restarts_the_agent(run):
     assert run.upgraded.locks == ["nodegrace"]
 
 
-def test_erasing_the_rpm_leaves_only_settings_and_state(run):
-    assert (run.erased.pid, run.erased.locks) == (0, [])
-    assert set(run.erased.files) <= {"/etc/nodegrace", "/var/lib/nodegrace"}
+def test_erasing_the_rpm_leaves_nothing(run):
+    assert (run.erased.pid, run.erased.locks, run.erased.files) == (0, [], [])

@@ -42,7 +42,7 @@ class Node:
             folder = Path(cleanup.enter_context(scratch))
             network = cleanup.enter_context(Network())
             self.machine = Machine(files, folder, network)
-            self.shell = Shell(files / "key", folder, network)
+            self.shell = Shell(files / "key", folder, network, self.machine)
             cleanup.callback(self.cut_power)
             host.say(f"booting Debian {self.release}")
             self.machine.power_on(self.cgroup)

@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import threading
 from pathlib import PurePosixPath
 
 from tests.rig import host
@@ -18,8 +19,8 @@ OPTIONS = (
 
 
 class Shell:
-    def __init__(self, key, folder, network):
-        self._key, self._folder, self._network = key, folder, network
+    def __init__(self, key, folder, network, machine):
+        self._key, self._folder, self._network, self._machine = key, folder, network, machine
         self._socket = folder / "ssh"
         self._ssh = ("ssh", "-F", "none", "-S", str(self._socket), f"root@{GUEST_ADDRESS}")
         self._master = None
@@ -39,9 +40,22 @@ class Shell:
         """Run a script that stops at its first failure, and return the finished process."""
         # ProxyCommand: with the master gone, ssh would otherwise dial from outside the namespace.
         argv = [*self._ssh, "-oProxyCommand=false", f"set -e\n{script}"]
-        done = subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, check=False)
+        ended = threading.Event()
+        threading.Thread(target=self._hang_up_at_power_off, args=[ended]).start()
+        try:
+            done = subprocess.run(
+                argv, input=stdin, capture_output=True, timeout=timeout, check=False
+            )
+        finally:
+            ended.set()
         done.stdout, done.stderr = (s.decode(errors="replace") for s in (done.stdout, done.stderr))
         return done
+
+    def _hang_up_at_power_off(self, ended):
+        """A guest that has lost its power closes no connection."""
+        while not ended.wait(0.1):
+            if not self._machine.on:
+                self.disconnect()
 
     def run(self, script, **options):
         done = self.attempt(script, **options)
