@@ -1,0 +1,78 @@
+"""A kubelet: it ends deleted pods, slowly, and restarts any other container that exits."""
+
+import asyncio
+import contextlib
+import contextvars
+
+from agent.core.errors import ContainerError
+from agent.drain.waiting import by, now
+
+HEARS_AFTER, REPORTS_AFTER, REMOVES_AFTER = 0.3, 3, 8
+
+
+class Kubelet:
+    def __init__(self, world, api, runtime, volumes):
+        self._world, self._api, self._runtime, self._volumes = world, api, runtime, volumes
+        self.was_running = self.running = "kubelet-down" not in world.scenario.faults
+        self._work = []
+        api.on_delete, world.on_exit = self._on_delete, self._on_exit
+
+    async def state(self):
+        return "active" if self.running else "inactive"
+
+    async def stop(self):
+        await asyncio.sleep(0.2)
+        if self.running:
+            self._world.note("stop the kubelet")
+        await self.halt()
+        return "Stopped the kubelet"
+
+    async def start(self, *, afresh):
+        self.running = True
+
+    async def halt(self):
+        self.running = False
+        for task in self._work:
+            task.cancel()
+        await asyncio.gather(*self._work, return_exceptions=True)
+
+    def _on_exit(self, box):
+        pod = self._api.pods.get(box.pod.name)
+        if self.running and pod and not pod.status.terminating:
+            box.note("restart")
+
+    def _on_delete(self, name, grace):
+        if self.running and not self._world.broken("kubelet-deaf"):
+            # Its own context, so that it is not taken for a task of the agent's.
+            work = asyncio.create_task(self._end(name, grace), context=contextvars.Context())
+            self._work.append(work)
+
+    async def _end(self, name, grace):
+        await asyncio.sleep(self._world.scenario.latency)
+        if self._api.outage():
+            return
+        await asyncio.sleep(HEARS_AFTER)
+        ends_at, boxes = now() + grace, self._world.running(name)
+        with contextlib.suppress(ContainerError):
+            await asyncio.gather(*(self._stop(box, boxes, ends_at) for box in boxes))
+        if self._world.running(name):
+            return
+        if name in self._world.mounted:
+            await self._volumes.take_off(self._world.tenants[name].pod)
+        await asyncio.sleep(REPORTS_AFTER)
+        self._api.set_status(name, finished=True)
+        with contextlib.suppress(ValueError):
+            self._api.node["status"]["volumesInUse"].remove(name)
+        await asyncio.sleep(REMOVES_AFTER)
+        self._api.put(name, None)
+
+    async def _stop(self, box, boxes, ends_at):
+        with contextlib.suppress(ContainerError):
+            if box.behaviour.hook:
+                await by(ends_at, self._runtime.hook(box.handle))
+        if box.name != "main":
+            for elder in boxes:
+                if elder.name == "main" or elder.name > box.name:
+                    await by(ends_at, elder.gone.wait())
+        with contextlib.suppress(ContainerError):
+            await self._runtime.stop(box.handle, max(2, ends_at - now()))

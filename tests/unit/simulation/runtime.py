@@ -1,0 +1,118 @@
+"""The container runtime, the containers' processes, and the pods' volumes."""
+
+import asyncio
+
+from agent.core.errors import ContainerError, HostError
+from agent.core.pods import CRITICAL_PRIORITY, Pod
+from agent.drain.waiting import by, now
+from agent.runtime.cri import TIMEOUT
+from tests.unit.simulation.scenario import NEVER
+from tests.unit.simulation.world import take
+
+FAULTS = ("runtime-down", "runtime-hangs")
+
+
+def _as_cri_shows(pod):
+    return Pod(
+        pod.namespace,
+        pod.name,
+        pod.local_uid,
+        priority=CRITICAL_PRIORITY * (pod.namespace == "kube-system"),
+        grace=pod.grace,
+        static_uid=pod.static_uid,
+        persistent=True,
+        labels=pod.labels,
+        in_api=False,
+    )
+
+
+class Runtime:
+    def __init__(self, world):
+        self._world = world
+        self._visible = world.scenario.processes_visible
+
+    async def _call(self, box=None):
+        fault = self._world.broken(*FAULTS)
+        if fault == "runtime-hangs" or (box and box.tenant.calls_hang):
+            await asyncio.sleep(TIMEOUT)
+            raise ContainerError("the runtime did not answer in time")
+        if fault:
+            raise ContainerError("cannot reach the runtime")
+        await asyncio.sleep(self._world.scenario.latency)
+
+    async def pods(self, known):
+        strangers = {box.pod.local_uid: box.pod for box in self._world.running()}
+        strangers = [pod for uid, pod in strangers.items() if uid not in known]
+        if strangers or not self._visible:
+            await self._call()
+        return [_as_cri_shows(pod) for pod in strangers]
+
+    async def running(self, pod):
+        if not self._visible:
+            await self._call()
+        return [box.handle for box in self._world.running(pod.name)]
+
+    async def exited(self, container):
+        await self._world.boxes[container.id].gone.wait()
+        if not self._visible:
+            await take(NEVER if self._world.broken(*FAULTS) else 0.1)
+
+    async def run_hook(self, container, seconds, ran_for):
+        if ran_for is None and not await by(now() + seconds, self.hook(container)):
+            raise ContainerError("it used up the grace period")
+
+    async def hook(self, container):
+        box = self._world.boxes[container.id]
+        await self._call(box)
+        await box.hook()
+
+    def signal(self, container, *, guess=False):
+        if self._visible:
+            self._world.boxes[container.id].terminate()
+        return self._visible
+
+    async def stop(self, container, grace):
+        """Like containerd: one stop signal ever, and a cancelled call kills nothing."""
+        box = self._world.boxes[container.id]
+        await self._call(box)
+        if not box.signalled_by_runtime:
+            box.signalled_by_runtime = True
+            box.terminate()
+        if not await by(now() + grace, box.gone.wait()):
+            await self._call(box)
+            box.kill()
+            await box.gone.wait()
+
+    async def kill(self, container):
+        box = self._world.boxes[container.id]
+        box.doomed = True  # whether or not the runtime obeys, the agent can do no more
+        if not self._visible:
+            await self._call(box)
+        box.kill()
+
+    async def was_killed(self, container):
+        await self._call()
+        return self._world.boxes[container.id].killed
+
+    def sweep(self, _uids):
+        """Sandboxes are not simulated, and the drain must not lean on this for containers."""
+
+
+class Volumes:
+    def __init__(self, world):
+        self._world = world
+
+    def mounted(self, pod):
+        return [f"/volumes/{pod.name}"] * (pod.name in self._world.mounted)
+
+    def attachments(self, pod):
+        return [pod.name] * (pod.name in self._world.mounted)
+
+    async def unmount(self, pod, seconds):
+        if not await by(now() + seconds, self.take_off(pod)):
+            raise HostError("it did not end in time")
+
+    async def take_off(self, pod):
+        await take(self._world.tenants[pod.name].unmount_takes)
+        self._world.mounted.discard(pod.name)
+        self._world.note("unmount", pod.name)
