@@ -54,6 +54,13 @@ class RefusalError(Exception):
     """Makes a method answer with an error."""
 
 
+class _Connection(MessageBus):
+    def send(self, message):
+        sent = super().send(message)
+        sent.add_done_callback(asyncio.Future.exception)  # a test may kill the bus at any time
+        return sent
+
+
 class Peer:
     """A connection. Its D-Bus methods are `do_NAME`, and return a signature and a body."""
 
@@ -68,7 +75,7 @@ class Peer:
         return {}
 
     async def connect(self):
-        self._bus = bus = MessageBus(self._daemon.address, negotiate_unix_fd=True)
+        self._bus = bus = _Connection(self._daemon.address, negotiate_unix_fd=True)
         bus.add_message_handler(self._receive)
         async with asyncio.timeout(PATIENCE):
             await bus.connect()
