@@ -47,18 +47,25 @@ class Timetable:
     def release_at(self) -> float:
         return self.head.deadline_at - RELEASE * self.plan.scale / 3
 
-    def window(self, step: Step, later: Sequence[Step], opened_at: float) -> Window:
+    def window(
+        self, step: Step, later: Sequence[Step], opened_at: float, resumed_at: float = 0
+    ) -> Window:
         # Latency is charged to the margin and not to `spent`, until this bound says that
         # the margin is gone.
         bound_at = self._latest_start(later)
         left = min(self.plan.left_for(step, self.head.spent, later), max(0, bound_at - opened_at))
         kill_at = min(opened_at + left + LATENESS * self.plan.scale, bound_at)
-        kill_at = min(max(kill_at, opened_at + 1), self.last_kill_at)
-        return Window(opened_at, left, kill_at, min(kill_at + 1, self.give_up_at))
+        kill_at = min(max(kill_at, opened_at + 1, resumed_at + 1), self.last_kill_at)
+        return Window(opened_at, left, kill_at, min(kill_at + self._dying, self.give_up_at))
 
     def slack_until(self, pending: Sequence[Step]) -> float:
         """When a wait before these steps must end, to cost them nothing."""
         return self._latest_start(pending) - SPARE * self.plan.scale
 
+    @property
+    def _dying(self) -> float:
+        """How long a SIGKILL is given to work."""
+        return max(0.25, self.plan.scale)
+
     def _latest_start(self, steps: Sequence[Step]) -> float:
-        return self.last_kill_at - sum(max(1, step.guarantee) for step in steps)
+        return self.last_kill_at - sum(max(1 + self._dying, step.guarantee) for step in steps)

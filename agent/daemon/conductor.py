@@ -188,7 +188,9 @@ class Conductor:
 
     async def _release(self, record: Record) -> None:
         if record.head.result is Result.COMPLETED:
-            self._inventory.adapters.runtime.sweep(record.pods)
+            # A pod that the time ran out for is better off with systemd's SIGTERM.
+            had_turn = [uid for uid, pod in record.pods.items() if pod.began_at or pod.ended_at]
+            self._inventory.adapters.runtime.sweep(had_turn)
         await self._site.writer.flush(min(2, record.head.deadline_at - now() - 0.2))
         if self._guard.lock.held:
             log.info("Releasing the lock: the shutdown goes on", kind=Kind.LOCK_RELEASED)

@@ -34,7 +34,8 @@ async def run_drain(ports: Ports, settings: Settings, record: Record) -> None:
     drain = Context(ports, settings, record)
     agenda = Agenda(drain)
     try:
-        await by(agenda.timetable.give_up_at, _run_steps(drain, agenda))
+        if not await by(agenda.timetable.give_up_at, _run_steps(drain, agenda)):
+            log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
         await _conclude(drain, agenda)
     finally:
         drain.api.close("the drain is over")
@@ -128,7 +129,7 @@ async def _run_step(drain: Context, agenda: Agenda, step: Step, later: Sequence[
         await _guard_the_api(drain, agenda, step, later)
         index = _open_step(drain, step)
     entry = record.steps[index]
-    window = agenda.timetable.window(step, later, now() if entry.ended_at else entry.started_at)
+    window = agenda.timetable.window(step, later, entry.started_at, now())
     async with asyncio.TaskGroup() as group:
         for pod in step.pods:
             turn = Turn(drain, step, window, pod, _entry_for(drain, step, index, window, pod))

@@ -50,13 +50,16 @@ async def terminate(
     """`maybe_signalled`: the kubelet may have begun, and only the runtime knows how far it got."""
     through_runtime = maybe_signalled or turn.pod.own_stop_signal
     ends_at = min(began_at + turn.entry.grace, turn.window.kill_at)
+    # However late the step runs, hooks and elders leave the stop signal some time to work.
+    signal_by = max(turn.window.kill_at - AFTER_HOOK, (now() + turn.window.kill_at) / 2)
+    signal_by = min(signal_by, ends_at)
     stopped: list[Container] = []
 
     async def stop(container: Container, elders: Sequence[Container]) -> None:
         if hooks and container.has_hook:
-            await _run_hook(turn, container, began_at, ends_at)
+            await _run_hook(turn, container, began_at, signal_by)
         if elders:
-            await by(ends_at, all_exited(turn, elders))
+            await by(signal_by, all_exited(turn, elders))
         kill_at = ends_at
         if container.id not in turn.entry.signalled and (container.has_hook or elders):
             kill_at = min(max(ends_at, now() + AFTER_HOOK), turn.window.kill_at)
@@ -89,7 +92,8 @@ async def _leave_endpoints(turn: Turn) -> None:
     drain, pod = turn.drain, turn.current()
     if pod and not turn.entry.deleted and turn.step.role is not Role.CONTROL_PLANE:
         marking = drain.api.beside("mark a pod not ready", drain.ports.cluster.mark_not_ready(pod))
-        await asyncio.wait([marking], timeout=NOT_READY_WAIT * drain.scale)
+        spare = turn.window.kill_at - now() - turn.entry.grace
+        await asyncio.wait([marking], timeout=max(0, min(NOT_READY_WAIT * drain.scale, spare)))
 
 
 async def _run_hook(turn: Turn, container: Container, began_at: float, ends_at: float) -> None:
@@ -133,6 +137,7 @@ async def _end(turn: Turn, container: Container, kill_at: float, *, through_runt
         exited = await by(backstop_at, first(runtime.exited(container), ask_runtime()))
     if not exited:
         entry.outcome = Outcome.KILLED
+        turn.save()
         await first(runtime.exited(container), _keep_killing(turn, container))
 
 

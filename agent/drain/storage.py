@@ -12,6 +12,7 @@ from agent.drain.waiting import by, now
 
 _MOUNT_POLL = 0.1
 _NODE_POLL = 0.5
+_STUCK = "a volume stayed mounted"
 
 log = structlog.get_logger()
 
@@ -20,6 +21,8 @@ async def release_volumes(turn: Turn) -> bool:
     """Whether none of the pod's persistent volumes is mounted any more."""
     drain, window = turn.drain, turn.window
     volumes = drain.ports.volumes
+    if turn.entry.note == _STUCK:  # waited for already, before a crash
+        return False
     try:
         if not turn.pod.persistent or not volumes.mounted(turn.pod):
             return True
@@ -33,7 +36,8 @@ async def release_volumes(turn: Turn) -> bool:
         if stuck := volumes.mounted(turn.pod):
             raise HostError(", ".join(stuck))
     except HostError as error:
-        turn.entry.note = "a volume stayed mounted"
+        turn.entry.note = _STUCK
+        turn.save()
         turn.warn(Kind.VOLUME_STUCK, f"leaving a volume mounted: {error}")
         return False
     return True

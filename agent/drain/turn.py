@@ -66,6 +66,8 @@ def _give_up(turn: Turn, reason: str) -> None:
 def _ended(turn: Turn, containers: list[Container]) -> None:
     entry = turn.entry
     entry.ended_at = now()
+    if entry.deleted and not containers:  # they went before a slow answer to the eviction came
+        containers = [Container(*known) for known in turn.pod.status.container_ids.items()]
     # A pod that lasted its whole grace was killed, unless the runtime says otherwise.
     lasted = bool(containers) and turn.drain.record.seconds_of(entry) >= entry.grace - 0.1
     in_doubt = lasted and entry.outcome is not Outcome.KILLED

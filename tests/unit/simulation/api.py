@@ -37,9 +37,8 @@ class Api:
 
     def marks(self):
         """All that the agent could leave on the Node."""
-        node = copy.deepcopy(self.node)
-        metadata = node["metadata"]
-        return metadata["annotations"], metadata["labels"], node["spec"], node["status"]["conditions"]
+        metadata, spec, status = copy.deepcopy(self.node).values()
+        return metadata["annotations"], metadata["labels"], spec, status["conditions"]
 
     def outage(self):
         boxes = self._world.boxes.values()

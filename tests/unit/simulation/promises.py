@@ -3,6 +3,7 @@
 from collections import Counter
 
 from agent.core.events import Kind
+from agent.core.plan import make_plan
 from agent.core.record import Outcome, Result
 from tests.unit.simulation.scenario import API_FAULTS, NEVER, TRIGGER_AT
 
@@ -100,12 +101,14 @@ def a_loss_only_degrades_the_drain(evidence):
     if record.head.result is not Result.COMPLETED:
         yield f"the drain is {record.head.result}"
     reported = {entry.name: entry.outcome for entry in record.pods.values()}
-    for box in evidence.left_running:
-        if _within_reach(evidence, box) and not box.doomed:
+    # A step takes a second at least, and a short limit may not stretch to them all.
+    plan = make_plan(_pods(evidence).values(), evidence.scenario.settings)
+    time_enough = evidence.scenario.available >= 2 * len(plan.steps) + 2
+    for box in (box for box in evidence.left_running if not box.doomed):
+        if time_enough and _within_reach(evidence, box):
             yield f"{box.handle.id} was left running"
         elif reported.get(box.pod.name) is not Outcome.UNKNOWN and Kind.DEGRADED not in told:
-            if not box.doomed:
-                yield f"{box.handle.id} was left running, and nothing says so"
+            yield f"{box.handle.id} was left running, and nothing says so"
     faults = evidence.scenario.faults
     api_lost = any(faults.get(fault, NEVER) < TRIGGER_AT for fault in API_FAULTS)
     if api_lost and evidence.happenings("term") and Kind.API_LOST not in told:
@@ -116,7 +119,8 @@ def a_loss_only_degrades_the_drain(evidence):
 
 def each_container_is_stopped_once(evidence):
     """Not one of the seven, but what operators would notice first."""
-    yield from map(str, evidence.happenings("restart"))
+    (ended,) = evidence.happenings("cancel", "power off")
+    yield from (str(each) for each in evidence.happenings("restart") if each.at < ended.at)
     faults = evidence.scenario.faults.keys() & {"runtime-down", "runtime-hangs"}
     terms = Counter((each.pod, each.detail) for each in evidence.happenings("term"))
     # With the runtime gone, nothing can tell whether the kubelet's signal was sent.

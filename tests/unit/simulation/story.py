@@ -162,7 +162,9 @@ class Story:
         self.world.mended = True
         await asyncio.sleep(60)
         self.evidence.marks_after = self.api.marks()
-        self.evidence.kubelet_as_before = rebooted or self.kubelet.running == self.kubelet.was_running
+        self.evidence.kubelet_as_before = (
+            rebooted or self.kubelet.running == self.kubelet.was_running
+        )
 
     def _admit(self, tenant):
         if not tenant.arrives_at or (self.kubelet.running and not self.api.outage()):
@@ -180,9 +182,9 @@ class Story:
             return
         host, world = self.host, self.world
         folder = Path("/dev/null/run") if "disk" in self.scenario.faults else host.folder
-        flusher = SimpleNamespace(flush=_nothing)
         site = SimpleNamespace(boot_id=host.boot_id, store=host, hooks=host)
-        site.progress, site.writer, site.log = WatchedProgress(world, folder, host), flusher, flusher
+        site.progress = WatchedProgress(world, folder, host)
+        site.writer = site.log = SimpleNamespace(flush=_nothing)
         guard = SimpleNamespace(lock=host, cancelled=host.cancelled, review=lambda: None)
         guard.is_cancelled = host.is_cancelled
         adapters = SimpleNamespace(runtime=self.runtime, kubelet=self.kubelet, volumes=self.volumes)

@@ -66,7 +66,6 @@ class World:
         self.boxes = {}
         self.mounted = set()
         self.diary = []
-        self.felt = set()  # the faults that the agent has run into
         self.mended = False
         self.on_exit = self.on_note = lambda _: None
         self._timers = []
