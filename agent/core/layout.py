@@ -12,4 +12,3 @@ class Layout:
     runtime_socket: str | None = None
     kubelet_unit: str | None = None
     kubelet_root: str = "/var/lib/kubelet"
-    kubelet_config: str | None = None

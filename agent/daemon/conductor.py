@@ -62,7 +62,7 @@ class Conductor:
         with contextlib.suppress(NodegraceError):
             self.last = self._site.store.load_report(self._number)
         if not (record := self._site.progress.load(self._site.boot_id)):
-            self._switch_to(self._return_after_boot())
+            self._switch_to(self._return_after_boot(self.last))
             return
         head = record.head
         self._number = max(self._number, head.number)
@@ -225,9 +225,9 @@ class Conductor:
     async def _restore_node(self) -> None:
         await persist(lambda: restore_node(self._inventory.adapters))
 
-    async def _return_after_boot(self) -> None:
+    async def _return_after_boot(self, last: Record | None) -> None:
         work = [self._restore_node()]
-        if (last := self.last) and not last.head.returned:
+        if last and not last.head.returned:
             head = last.head
             head.returned = True
             head.result = Result.INTERRUPTED if head.result is Result.RUNNING else head.result

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.core.documents import parse_documents
-from agent.core.errors import InputError, NodegraceError
+from agent.core.errors import NodegraceError
 from agent.core.layout import Layout
 from agent.core.settings import Settings
+from agent.host.kubelet_config import config_files, parse_flags
 from agent.host.paths import Paths
 from agent.host.store import Store
 
@@ -89,8 +90,8 @@ def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
 def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
     flags = process.flags
     # k3s's own --config is not the kubelet's.
-    config = flags.get("config") if "kubeconfig" in flags else None
-    endpoint = flags.get("container-runtime-endpoint") or _configured_endpoint(paths, config)
+    configured = _configured_endpoint(paths, flags) if "kubeconfig" in flags else ""
+    endpoint = flags.get("container-runtime-endpoint") or configured
 
     def on_host(path: str | None) -> str | None:
         return str(paths(path)) if path else None
@@ -101,28 +102,17 @@ def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
         runtime_socket=on_host(endpoint.removeprefix("unix://")),
         kubelet_unit=process.unit,
         kubelet_root=flags.get("root-dir") or Layout.kubelet_root,
-        kubelet_config=on_host(config),
     )
 
 
-def _configured_endpoint(paths: Paths, config: str | None) -> str:
-    if not config:
-        return ""
+def _configured_endpoint(paths: Paths, flags: dict[str, str]) -> str:
     try:
-        document = parse_documents(paths(config).read_bytes(), 1024 * 1024)[0]
-        return str(document.get("containerRuntimeEndpoint") or "")
-    except (OSError, InputError, IndexError, AttributeError):
+        files = config_files(paths, flags)
+        documents = [d for file in files for d in parse_documents(file.read_bytes(), 1024 * 1024)]
+        endpoints = [document.get("containerRuntimeEndpoint") for document in documents]
+    except (OSError, NodegraceError, AttributeError):
         return ""
-
-
-def parse_flags(argv: list[str]) -> dict[str, str]:
-    flags = {}
-    for word, following in zip(argv, [*argv[1:], ""], strict=True):
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            bare = following.startswith("-") or not following
-            flags[name] = value if equals else "true" if bare else following
-    return flags
+    return str(next(filter(None, reversed(endpoints)), ""))
 
 
 def _first(paths: Paths, candidates: tuple[str, ...]) -> str | None:

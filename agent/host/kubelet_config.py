@@ -10,7 +10,6 @@ from typing import Any
 
 from agent.core.documents import parse_documents
 from agent.core.errors import HostError, InputError
-from agent.host.discovery import parse_flags
 from agent.host.paths import Paths
 from agent.host.reading import read_text, unreadable
 
@@ -74,9 +73,7 @@ class KubeletConfig:
 def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
     flags = {name.replace("_", "-"): value for name, value in parse_flags(list(argv)).items()}
     config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"))
-    files = [paths(flags["config"])] if flags.get("config") else []
-    files += _drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else []
-    for file in files:
+    for file in config_files(paths, flags):
         config.sources.append(str(file))
         for key, value in _load(file).items():
             config.put(str(key), value, str(file))
@@ -90,6 +87,22 @@ def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
             on = _boolean(f"feature-gates {name}", value.strip())
             config.put(f"featureGates.{name.strip()}", on, "the flag --feature-gates")
     return config
+
+
+def parse_flags(argv: list[str]) -> dict[str, str]:
+    flags = {}
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            bare = following.startswith("-") or not following
+            flags[name] = value if equals else "true" if bare else following
+    return flags
+
+
+def config_files(paths: Paths, flags: dict[str, str]) -> list[Path]:
+    """In the order in which they apply."""
+    main = [paths(flags["config"])] if flags.get("config") else []
+    return main + (_drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else [])
 
 
 def _drop_ins(folder: Path) -> list[Path]:

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent.core.errors import HostError
 from agent.core.pods import Pod
 from agent.host.commands import run_on_host
+from agent.host.mounts import unescape
 from agent.host.paths import Paths
 
 _SCRATCH = ("empty-dir", "secret", "configmap", "projected", "downward-api")
-_ESCAPE = re.compile(r"\\([0-7]{3})")
 _FRESH = 0.1  # every pod of a step asks, and the table is long
 
 
@@ -111,10 +110,6 @@ class Volumes:
             except OSError as error:
                 raise HostError(f"cannot read the mount table: {error.strerror}") from error
             rows = (line.split(" ", 5) for line in text.split("\n"))
-            mounts = [Mount(row[2], row[3], _unescape(row[4])) for row in rows if len(row) == 6]
+            mounts = [Mount(row[2], row[3], unescape(row[4])) for row in rows if len(row) == 6]
             self._cached = now, mounts
         return self._cached[1]
-
-
-def _unescape(field: str) -> str:
-    return _ESCAPE.sub(lambda match: chr(int(match[1], 8)), field)

@@ -28,7 +28,6 @@ LAYOUT = Layout(
     "/run/containerd/containerd.sock",
     "kubelet.service",
     "/data/kubelet",
-    "/var/lib/kubelet/config.yaml",
 )
 RECORD = record(
     entry("db-0", 0.5, 32.5, Outcome.KILLED, deleted=True, volumes=["kubernetes.io/csi/disk^1"]),

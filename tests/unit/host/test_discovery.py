@@ -42,7 +42,7 @@ def host(tmp_path):
 
 
 def test_kubeadm(host):
-    config = host.write("/var/lib/kubelet/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
+    host.write("/var/lib/kubelet/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
     kubeconfig = host.write("/etc/kubernetes/kubelet.conf")
     host.run(
         "kubelet",
@@ -50,13 +50,19 @@ def test_kubeadm(host):
         "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml",
     )
     socket = str(host.paths("/run/a"))
-    assert host.discover() == Layout(
-        None, kubeconfig, socket, "kubelet.service", kubelet_config=config
-    )
+    assert host.discover() == Layout(None, kubeconfig, socket, "kubelet.service")
+
+
+def test_a_drop_in_overrides_the_kubelets_file(host):
+    host.write("/k/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
+    host.write("/k/d/10-runtime.conf", "containerRuntimeEndpoint: unix:///run/b")
+    host.write("/k/d/20-pods.conf", "maxPods: 20")
+    host.run("kubelet", "--kubeconfig=/k/kubeconfig --config=/k/config.yaml --config-dir=/k/d")
+    assert host.discover().runtime_socket == str(host.paths("/run/b"))
 
 
 def test_eks(host):
-    config = host.write("/etc/kubernetes/kubelet/config.json", '{"maxPods": 29}')
+    host.write("/etc/kubernetes/kubelet/config.json", '{"maxPods": 29}')
     kubeconfig, socket = host.write("/var/lib/kubelet/kubeconfig"), host.write(CONTAINERD)
     host.run(
         "kubelet",
@@ -65,7 +71,7 @@ def test_eks(host):
         "0::/runtime.slice/kubelet.service",
     )
     assert host.discover() == Layout(
-        "ip-10-0-0-1", kubeconfig, socket, "kubelet.service", "/data/kubelet", config
+        "ip-10-0-0-1", kubeconfig, socket, "kubelet.service", "/data/kubelet"
     )
 
 
