@@ -115,3 +115,13 @@ def test_a_kubelet_that_ignores_an_eviction_is_taken_over_from():
 def test_a_hook_that_never_ends_leaves_the_stop_signal_time_even_under_a_short_limit():
     evidence = play(tenant("bare", Behaviour("main", 0.3, NEVER), controller=None), limit=5)
     assert lived(evidence, "bare") == pytest.approx(0.3)
+
+
+def test_a_static_api_server_serves_the_drain_and_etcd_goes_last():
+    """kubernetes#133442"""
+    labels = {"component": "kube-apiserver"}
+    server = tenant("server", controller="Node", static_uid="s", labels=labels)
+    evidence = play(tenant("web"), server, ETCD)
+    assert when(evidence, "remove", "web") <= when(evidence, "term", "server")
+    assert when(evidence, "exit", "server") <= when(evidence, "term", "etcd")
+    assert Kind.API_LOST not in {entry.get("kind") for entry in evidence.log}
