@@ -6,7 +6,7 @@ import importlib.util
 import sys
 
 # pyroute2's __init__ imports all of its protocols. An empty package in its place lets the
-# routing part load alone, and saves about 7 MiB on every node.
+# routing part load alone, and saves 5 MiB on every node.
 if "pyroute2" not in sys.modules and (_spec := importlib.util.find_spec("pyroute2")):
     sys.modules["pyroute2"] = importlib.util.module_from_spec(_spec)
 

@@ -32,6 +32,7 @@ class Client:
         self._credentials: Credentials | None = None
         self._loading = asyncio.Lock()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
+        self._turnstile = asyncio.Lock()
         self._session: aiohttp.ClientSession | None = None
         self.known_name = ""  # the last answer of `node_name`
         self.address: str | None = None  # the server's IP address, once known
@@ -64,6 +65,9 @@ class Client:
         self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
     ) -> Any:
         async with self._slots:
+            async with self._turnstile:
+                # One a turn of the loop, or the first of a burst waits for all to be built.
+                await asyncio.sleep(0)
             with _translated():
                 try:
                     response = await self._open(method, path, body, query, REQUEST)

@@ -1,5 +1,7 @@
 """What the agent changes in the cluster: its Node, its pods, and Events about both."""
 
+import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -7,7 +9,7 @@ from typing import Any
 
 from agent.core.errors import ApiRefusedError
 from agent.core.pods import Pod
-from agent.kube.client import Client
+from agent.kube.client import IN_FLIGHT, Client
 
 CONDITION = "GracefulNodeShutdownInProgress"
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
@@ -17,6 +19,7 @@ EXCLUSION_MARK = "nodegrace.io/excluded-from-load-balancers"
 
 _CONFLICT = 409
 _TRIES = 5
+_GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the one open connection
 
 Json = dict[str, Any]
 
@@ -25,6 +28,8 @@ class Cluster:
     def __init__(self, client: Client, *, dry_run: bool = False) -> None:
         self._client = client
         self._dry_run = dry_run
+        # What no step waits for takes half the connections at most, and so is never in its way.
+        self._bookkeeping = asyncio.Semaphore(IN_FLIGHT // 2)
 
     async def node(self) -> Json:
         node: Json = await self._client.request("GET", await self._node_path())
@@ -49,6 +54,7 @@ class Cluster:
         await self._change_node(patch)
 
     async def set_condition(self, message: str) -> None:
+        await asyncio.sleep(_GIVE_WAY)
         condition = _condition(CONDITION, "True", "NodeShutdown", message)
         await self._patch_conditions(await self._node_path(), [condition])
 
@@ -88,7 +94,8 @@ class Cluster:
 
     async def delete(self, pod: Pod, grace: int) -> None:
         """A grace of 0 removes the object at once, whether or not the pod still runs."""
-        await self._write("DELETE", _pod_path(pod), self._delete_options(pod, grace))
+        async with contextlib.nullcontext() if grace else self._bookkeeping:
+            await self._write("DELETE", _pod_path(pod), self._delete_options(pod, grace))
 
     async def mark_disrupted(self, pod: Pod) -> None:
         """As an eviction would. The reason is one that lapses if no deletion follows."""
@@ -125,7 +132,8 @@ class Cluster:
         }
         namespace = about.get("namespace", "default")
         try:
-            await self._write("POST", f"/api/v1/namespaces/{namespace}/events", event)
+            async with self._bookkeeping:
+                await self._write("POST", f"/api/v1/namespaces/{namespace}/events", event)
         except ApiRefusedError as error:
             if error.status != _CONFLICT:
                 raise

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import signal
 import ssl
 import time
 from dataclasses import dataclass, field
@@ -137,8 +138,13 @@ async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:
     except TimeoutError as error:
         raise InputError(f"{command} gave no credentials in time") from error
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
+        # Not child.kill(): that may reap it, and asyncio then complains of an unknown child.
+        if child.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child.pid, signal.SIGKILL)
     if child.returncode:
         raise InputError(f"{command} failed: {errors.decode(errors='replace').strip()[-300:]}")
-    return json.loads(output)["status"]
+    try:
+        return json.loads(output)["status"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{command} printed no ExecCredential") from error
