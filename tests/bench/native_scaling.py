@@ -1,6 +1,7 @@
 """Time and memory by the number of pods, and the time from the signal to the first eviction."""
 
 import asyncio
+import signal
 import statistics
 import time
 
@@ -26,8 +27,9 @@ async def drain(plane, program, size):
         resident, cpu = mebibytes(node), cpu_seconds(node)
         signalled, signalled_at = time.time(), time.monotonic()
         await node.shut_down()
-        if len(node.journal.of("pod-stopping")) < min(size, 110) or node.left_running:
-            raise RuntimeError(f"the drain went wrong: {node.journal.warnings()}")
+        endings = {each.process.status for each in node.runtime.containers.values()}
+        if endings != {128 + signal.SIGTERM} or node.journal.warnings():
+            raise RuntimeError(f"the drain went wrong: {endings}, {node.journal.warnings()[:3]}")
         # As the API server's audit log has it, so after the cordon and the relay.
         first = min(each.at for each in node.cluster.requests("create pods/eviction"))
         return {

@@ -69,13 +69,19 @@ async def test_an_exec_plugin_gives_a_token_and_is_asked_again_when_it_is_reject
 
 
 @pytest.mark.parametrize(
-    "script", ["exit 3", "echo '{}'", pytest.param("exec sleep 60", marks=pytest.mark.extended)]
+    ("script", "reason"),
+    [
+        pytest.param("echo no role >&2; exit 3", "failed: no role", id="fails"),
+        pytest.param("echo '{}'", "printed no ExecCredential", id="prints nothing of use"),
+        pytest.param("exec sleep 60", "has not answered", id="hangs", marks=pytest.mark.extended),
+    ],
 )
-async def test_a_plugin_that_fails_or_hangs_leaves_a_drain_in_place(node, script):
+async def test_a_plugin_that_fails_or_hangs_leaves_a_drain_in_place(node, script, reason):
     plugin(node, script)
     bare = await node.run(pods.bare("bare"))
     await node.agent.start()
     await node.shut_down()
     assert bare.stopped_gracefully
-    assert len(node.journal.said("api-lost")) == 1
+    [loss] = node.journal.said("api-lost")
+    assert reason in loss
     assert await node.agent.stop() == 0

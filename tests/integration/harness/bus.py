@@ -100,6 +100,9 @@ class Peer:
     def do_get(self, call):
         return "v", [Variant(*self.properties()[call.body[1]])]
 
+    def do_getall(self, _call):
+        raise RefusalError("this fake gives its properties one by one")
+
     def _receive(self, call):
         method = getattr(self, f"do_{call.member}".lower(), None)
         if call.message_type is not MessageType.METHOD_CALL or not method:

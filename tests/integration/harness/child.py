@@ -22,7 +22,7 @@ class Child:
         ]
         words = ["setpriv", "--pdeathsig", "KILL", *map(str, argv)]
         environment = {"PATH": PATH, **(environment or {})}
-        self.pid = os.posix_spawnp(words[0], words, environment, file_actions=actions, setsid=True)
+        self.pid = os.posix_spawnp(words[0], words, environment, file_actions=actions, setpgroup=0)
         self.proc = Path(f"/proc/{self.pid}")
         self.ended = asyncio.Event()
         self.ended_at = None
