@@ -84,6 +84,7 @@ async def run(plane, program):
                 for _ in range(times // SAMPLES):
                     await step(node)
                 samples.append(await sample(node))
+                host.say("{:.1f} MiB, {} descriptors".format(*samples[-1]))
             rows.append([title, *(f"{size:.1f}, {count}" for size, count in samples)])
             (first_size, first_count), (last_size, last_count) = samples[1], samples[-1]
             flat = last_size - first_size <= FLAT and last_count <= first_count

@@ -59,6 +59,7 @@ async def test_an_api_that_was_down_before_the_start_leaves_the_saved_priorities
     assert [pod["step"] for pod in (await node.report()).values()] == [1, 2, 3, 4]
 
 
+@pytest.mark.extended
 async def test_with_no_api_and_no_saved_list_the_runtime_shows_the_pods(node):
     labels = {"labels": {"pod-template-generation": "1"}}
     containers = await node.run_all([pods.bare("bare"), pods.daemon("logs", metadata=labels)])
@@ -146,6 +147,7 @@ async def cable(node):
         yield ip
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("fault", LINK_FAULTS)
 async def test_the_kernel_says_why_the_api_is_out_of_reach(node, cable, fault):
     end, command, reason = LINK_FAULTS[fault]

@@ -96,6 +96,7 @@ async def test_drain_all_runs_the_whole_plan_within_its_deadline(node):
     assert (node.kubelet.running, await node.cluster.marks()) == (True, set())
 
 
+@pytest.mark.extended
 async def test_a_shutdown_after_a_drain_by_hand_stops_the_rest(node):
     containers = await node.run_all(pods.mixed())
     await node.protect()
@@ -123,6 +124,7 @@ async def test_a_shutdown_joins_a_drain_by_hand(node, options):
     assert (await command).status == 0
 
 
+@pytest.mark.extended
 async def test_a_drain_by_hand_with_no_api_fails_and_stops_nothing(node):
     web = await node.run(pods.replica("web"))
     await node.protect()
@@ -132,6 +134,7 @@ async def test_a_drain_by_hand_with_no_api_fails_and_stops_nothing(node):
     assert (web.signals, node.kubelet.running) == ([], True)
 
 
+@pytest.mark.extended
 async def test_stopping_the_agent_after_drain_all_puts_the_node_back(node):
     await node.protect()
     await node.agent.command("drain", "--all")
@@ -140,6 +143,7 @@ async def test_stopping_the_agent_after_drain_all_puts_the_node_back(node):
     assert (node.kubelet.running, await node.cluster.marks()) == (True, set())
 
 
+@pytest.mark.extended
 async def test_a_restart_keeps_a_drain_by_hand(node):
     await node.protect()
     await node.agent.command("drain")

@@ -39,6 +39,7 @@ async def test_an_expired_certificate_is_reported_and_its_successor_is_picked_up
     await node.journal.awaits("recovered")
 
 
+@pytest.mark.extended
 async def test_a_node_that_joins_after_the_start_is_picked_up(node):
     node.scratch(KUBECONFIG).unlink()
     await node.run(pods.replica("web"))

@@ -44,6 +44,7 @@ async def test_a_state_folder_that_cannot_be_written_costs_one_warning(node, fau
     await node.returned()
 
 
+@pytest.mark.extended
 async def test_a_run_folder_that_cannot_be_written_costs_only_the_resuming(node):
     containers = await node.run_all(pods.mixed())
     await node.protect(mounting(node, "full", "/run/nodegrace"))

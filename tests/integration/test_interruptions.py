@@ -51,6 +51,7 @@ async def test_a_cancellation_puts_the_node_back_and_a_second_shutdown_works(nod
     assert await node.cluster.cordoned()
 
 
+@pytest.mark.extended
 async def test_a_cancellation_after_the_release_takes_a_new_lock(node):
     await node.run_all(pods.mixed())
     await node.protect()
@@ -60,6 +61,7 @@ async def test_a_cancellation_after_the_release_takes_a_new_lock(node):
     await until("a new lock", lambda: len(node.logind.locks) == 1)
 
 
+@pytest.mark.extended
 async def test_a_shutdown_that_has_gone_past_logind_is_no_cancellation(node):
     _, bare, dns = await begin_drain(node)
     node.logind.preparing, node.systemd.state = False, "stopping"
@@ -94,6 +96,7 @@ async def test_after_kill_9_the_host_stays_held_and_nothing_is_repeated(node):
     assert len(node.journal.said("drain-started")) == 1
 
 
+@pytest.mark.extended
 async def test_a_shutdown_that_was_cancelled_while_the_agent_was_dead_is_undone(node):
     _, _, dns = await begin_drain(node)
     await node.agent.process.kill()
@@ -125,6 +128,7 @@ async def test_power_lost_in_mid_drain_still_ends_in_an_uncordoned_node(node):
     assert len(node.journal.said("drain-started")) == 1
 
 
+@pytest.mark.extended
 async def test_an_agent_that_is_told_to_stop_in_mid_drain_still_undoes_a_cancelled_one(node):
     await begin_drain(node)
     node.agent.process.signal(signal.SIGTERM)

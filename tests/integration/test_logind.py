@@ -1,5 +1,7 @@
 """The lock and the time behind it, through restarts and other programs' settings."""
 
+import pytest
+
 from tests.integration.harness import pods
 from tests.integration.harness.bus import Peer
 from tests.integration.harness.logind import prepare_for_shutdown
@@ -90,6 +92,7 @@ async def test_an_agent_that_starts_before_the_bus_takes_the_lock_once_it_can(no
     assert len(node.logind.locks) == 1
 
 
+@pytest.mark.extended
 async def test_a_crash_while_idle_leaves_no_gap_and_one_lock(node):
     containers = await node.run_all(pods.mixed())
     await node.protect()
@@ -149,6 +152,7 @@ async def test_in_standby_the_shutdown_is_left_to_the_kubelet(node):
     assert "To hand over" in warning
 
 
+@pytest.mark.extended
 async def test_in_standby_a_shutdown_that_bypasses_logind_is_still_drained(node):
     node.logind.others = [KUBELETS_LOCK]
     containers = await node.run_all(pods.mixed())
@@ -160,6 +164,7 @@ async def test_in_standby_a_shutdown_that_bypasses_logind_is_still_drained(node)
     assert_drained_in_order(node, containers)
 
 
+@pytest.mark.extended
 async def test_a_user_who_calls_a_lock_kubelet_causes_no_standby(node):
     node.logind.others = [[*KUBELETS_LOCK[:4], 1000, 99]]
     containers = await node.run_all(pods.mixed())

@@ -3,6 +3,7 @@
 import os
 import time
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.integration.harness import pods
@@ -84,6 +85,7 @@ async def test_a_hook_that_fails_hangs_or_is_not_roots_is_reported_and_stops_not
     assert not proof.exists()
 
 
+@pytest.mark.extended
 async def test_what_a_hook_leaves_running_does_not_hold_the_lock(node):
     leftover = f"while [ -d {node.scratch.root} ]; do sleep 0.1; done &"
     hook(node, "pre-drain.d/forks", leftover)

@@ -13,6 +13,7 @@ async def administer(node, unschedulable):
     await node.cluster.request("PATCH", node.cluster.node_path, patch)
 
 
+@pytest.mark.extended
 async def test_a_budget_is_honoured_until_it_allows_the_eviction(node):
     web = await node.run(pods.replica("web"))
     await node.cluster.budget("one", "web", allowed=0)
@@ -99,6 +100,7 @@ async def test_load_balancers_get_their_label_and_time_before_the_first_eviction
     await node.returned()
 
 
+@pytest.mark.extended
 async def test_somebody_elses_load_balancer_label_stays(node):
     node.configure(excludeFromLoadBalancers=True)
     patch = {"metadata": {"labels": {EXCLUSION: ""}}}

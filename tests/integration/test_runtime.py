@@ -43,6 +43,7 @@ async def test_one_pod_whose_cri_calls_hang_is_named_and_the_others_finish(node)
     assert [entry["POD"] for entry in node.journal.of("pod-unknown")] == [f"{node.name}/stuck"]
 
 
+@pytest.mark.extended
 async def test_a_hanging_hook_call_does_not_cost_the_pod_its_signal(node):
     """talos#7854"""
     hook = pods.pre_stop(exec={"command": ["flush"]})
@@ -68,6 +69,7 @@ async def test_with_no_runtime_the_containers_are_found_by_their_cgroups(node, f
     assert {each.signalled_by for each in containers} == {node.agent.process.pid}
 
 
+@pytest.mark.extended
 async def test_a_restarted_runtime_is_used_again(node):
     await node.protect()
     await node.runtime.stop()
@@ -117,6 +119,7 @@ async def test_an_http_hook_goes_straight_to_the_pod_and_follows_no_redirect(nod
     assert bare.stopped_gracefully
 
 
+@pytest.mark.extended
 async def test_a_pod_is_not_ready_while_its_hook_sleeps(node):
     """kubernetes#116965"""
     bare = await node.run(pods.bare("bare", container=pods.pre_stop(sleep={"seconds": 1})))

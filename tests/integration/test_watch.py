@@ -26,6 +26,7 @@ async def test_a_long_annotation_with_odd_line_breaks_does_not_break_the_stream(
     assert len(node.cluster.requests("list pods")) == 1
 
 
+@pytest.mark.extended
 async def test_what_happened_during_a_gap_is_caught_up_with(node):
     gone = await node.run(pods.replica("gone"))
     await node.protect()
@@ -40,6 +41,7 @@ async def test_what_happened_during_a_gap_is_caught_up_with(node):
     assert (await node.report()).keys() == {"a", "b"}
 
 
+@pytest.mark.extended
 async def test_a_shutdown_does_not_wait_out_the_pause_before_the_next_attempt(node):
     node.configure(logging={"verbosity": 2})
     await node.protect()
