@@ -47,7 +47,10 @@ async def _delete_or_explain(turn: Turn) -> None:
             await _let_the_others_finish(turn)
         return
     turn.entry.deleted = True
-    turn.begin("evicted")
+    if drain.kubelet_stopped.is_set():
+        turn.save()  # nothing ends it until it is stopped in place
+    else:
+        turn.begin("evicted")
 
 
 async def _delete(turn: Turn) -> None:

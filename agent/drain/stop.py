@@ -28,7 +28,7 @@ async def stop_in_place(turn: Turn, *, maybe_signalled: bool) -> list[Container]
     resumed = turn.entry.hooked or turn.entry.signalled
     began_at = turn.entry.began_at if resumed and turn.entry.began_at else now()
     if not resumed:
-        turn.begin("stopping in place")
+        turn.begin("evicted, and stopping in place" if turn.entry.deleted else "stopping in place")
     return await terminate(turn, began_at, maybe_signalled=maybe_signalled)
 
 

@@ -11,6 +11,7 @@ from tests.rig.apps import MIXED
 from tests.rig.evidence import when
 
 APPS = [dataclasses.replace(app, hook=4) if app.name == "web" else app for app in MIXED]
+EVICTED = ("web", "meshed", "db", "dns")
 SERVICE = {
     "apiVersion": "v1",
     "kind": "Service",
@@ -30,12 +31,11 @@ def leaked_addresses(node):
     return leased - {pod["status"].get("podIP") for pod in node.cluster.pods()}
 
 
-def old_sandboxes(node):
-    """Sandboxes that the runtime still knows, and that have no process."""
-    ctr = "ctr --namespace k8s.io"
-    known = node.run(f"""{ctr} containers list -q 'labels."io.cri-containerd.kind"==sandbox'""")
-    assert known
-    return set(known.split()) - set(node.run(f"{ctr} tasks list -q").split())
+def sandboxes(node, pods):
+    """Those that the runtime knows for these pods."""
+    label = 'labels."io.cri-containerd.kind"==sandbox,labels."io.kubernetes.pod.uid"=='
+    filters = " ".join(f"""'{label}"{pod["metadata"]["uid"]}"'""" for pod in pods)
+    return set(node.run(f"ctr --namespace k8s.io containers list -q {filters}").split())
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,12 @@ def run(guests):
             host.until("the endpoint to go", lambda: not serving(node) or not node.machine.on)
             run.unready_at = node.clock()
 
+        # For a pod that runs again, the kubelet keeps the record of its last container.
+        evicted = [p for p in node.cluster.pods() if cluster.app_of(p) in EVICTED]
+        assert len(sandboxes(node, evicted)) == len(EVICTED)
+
         def leftovers():
-            return leaked_addresses(node) | old_sandboxes(node)
+            return leaked_addresses(node) | sandboxes(node, evicted)
 
         host.until("the endpoint", lambda: serving(node))
         run.down = shutdown.reboot(node, during=watch_the_endpoint)

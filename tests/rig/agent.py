@@ -46,7 +46,7 @@ class Agent:
     def reload(self, expected_event):
         since = self._node.now()
         self._node.run("systemctl reload nodegrace")
-        self.await_event(expected_event, since)
+        return self.await_event(expected_event, since)
 
     def restart(self):
         self._node.run("systemctl reset-failed nodegrace; systemctl restart nodegrace")
@@ -85,4 +85,5 @@ class Agent:
         return self._node.run(f"systemctl show --value --property={name} nodegrace")
 
     def ask(self, command):
-        return json.loads(self._node.run(f"nodegrace {command} -o json"))
+        """Exit status 1 is a finding, which the answer shows too."""
+        return json.loads(self._node.run(f"nodegrace {command} -o json || test $? = 1"))

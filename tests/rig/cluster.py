@@ -52,4 +52,5 @@ class Cluster:
         ]
 
     def events(self, reason):
-        return self.api.items(f"/api/v1/events?fieldSelector=reason%3D{reason}")
+        """The agent's. The kubelet has a CgroupV1 Event of its own."""
+        return self.api.items(f"/api/v1/events?fieldSelector=reason%3D{reason},source%3Dnodegrace")

@@ -80,7 +80,7 @@ class Machine:
     def set_carrier(self, up):
         self._command("set_link", name="cable", up=up)
 
-    def _command(self, name, **arguments):
+    def _command(self, name, /, **arguments):
         with socket.socket(socket.AF_UNIX) as monitor:
             monitor.settimeout(30)
             monitor.connect(f"{self._folder}/qmp")

@@ -104,6 +104,9 @@ def a_loss_only_degrades_the_drain(evidence):
     # A step takes a second at least, and a short limit may not stretch to them all.
     plan = make_plan(_pods(evidence).values(), evidence.scenario.settings)
     time_enough = evidence.scenario.available >= 2 * len(plan.steps) + 2
+    ends_at = TRIGGER_AT + evidence.scenario.available
+    # Nor can an agent that is killed at the very end be back in time.
+    time_enough &= all(crash.at < ends_at - 1.5 for crash in evidence.happenings("crash"))
     for box in (box for box in evidence.left_running if not box.doomed):
         if time_enough and _within_reach(evidence, box):
             yield f"{box.handle.id} was left running"
