@@ -84,11 +84,16 @@ class Containers:
         return status == _KILLED
 
     def sweep(self, uids: Iterable[str]) -> None:
-        """Kill what is left of these pods, sandboxes too, so that systemd has none to wait for."""
+        """Kill what these pods' containers have left, so that systemd has nothing to wait for.
+
+        A sandbox ends at systemd's SIGTERM. Killing it now would only set the runtime tidying
+        up, in competition with the shutdown.
+        """
         for uid in uids:
-            if folder := self._cgroups.pod_folder(uid):
-                with contextlib.suppress(PermissionError):
-                    kill_all(folder)
+            for name, cgroup in self._cgroups.containers(uid).items():
+                if name not in self._tracker.sandboxes:
+                    with contextlib.suppress(PermissionError):
+                        kill_all(cgroup)
 
 
 def _signal_number(name: str | None) -> int | None:

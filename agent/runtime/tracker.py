@@ -31,7 +31,7 @@ class Tracker:
         self._cgroups = cgroups
         self.tracked: dict[str, Tracked] = {}
         self._by_pod: dict[str, list[Tracked]] = {}
-        self._sandboxes: set[str] = set()
+        self.sandboxes: set[str] = set()
         self._pods: dict[str, Pod] = {}
         self._asked_about: set[str] = set()
         self._next: asyncio.Task[ContainerError | None] | None = None
@@ -107,19 +107,19 @@ class Tracker:
         if not self._cgroups.usable():
             return True
         found, known = self._cgroups.containers(uid), self._by_pod.get(uid, [])
-        strangers = any(name not in self.tracked and name not in self._sandboxes for name in found)
+        strangers = any(name not in self.tracked and name not in self.sandboxes for name in found)
         hidden = any(tracked.alive() for tracked in known if not tracked.process)
         return strangers or hidden or (bool(found) and not known)
 
     def _adopt_unlisted(self, pod: Pod) -> None:
         """Track what has a cgroup but no listing: the runtime is down, or is just starting it."""
         for name, cgroup in self._cgroups.containers(pod.local_uid).items():
-            if name in self.tracked or name in self._sandboxes:
+            if name in self.tracked or name in self.sandboxes:
                 continue
             if process := self._cgroups.first_process(cgroup):
                 if process.name == "pause" and name not in pod.status.container_ids:
                     process.close()
-                    self._sandboxes.add(name)
+                    self.sandboxes.add(name)
                 else:
                     called = pod.status.container_ids.get(name, name[:12])
                     self._track(Listed(name, called, pod.local_uid), process)
@@ -147,7 +147,7 @@ class Tracker:
             except ContainerError as error:
                 self._failure = now(), error
                 return error
-        self._sandboxes, self._pods = listing.sandboxes, listing.pods
+        self.sandboxes, self._pods = listing.sandboxes, listing.pods
         for listed in listing.containers:
             if tracked := self.tracked.get(listed.id):
                 tracked.listed = listed
