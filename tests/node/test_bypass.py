@@ -8,6 +8,8 @@ from tests.node import promises, shutdown
 from tests.node.apps import TRIO, TRIO_ORDER
 from tests.rig.evidence import SHUTDOWN_PROCEEDS
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def run(guests):

@@ -8,6 +8,8 @@ from tests.node import shutdown, verdicts
 from tests.rig import host
 from tests.rig.agent import Agent
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def run(guests):
