@@ -24,6 +24,7 @@ from agent.drain.waiting import by, now
 CORDON_WAIT = 2.0
 KUBELET_REPORTS = 15.0  # it updates the Node every 10 s
 API_FLUSH = 5.0
+_BATCH = 8  # pods begun in a turn of the loop, so that the first need not wait for a thousand
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
 log = structlog.get_logger()
@@ -131,10 +132,12 @@ async def _run_step(drain: Context, agenda: Agenda, step: Step, later: Sequence[
     entry = record.steps[index]
     window = agenda.timetable.window(step, later, entry.started_at, now())
     async with asyncio.TaskGroup() as group:
-        for pod in step.pods:
+        for number, pod in enumerate(step.pods, 1):
             turn = Turn(drain, step, window, pod, _entry_for(drain, step, index, window, pod))
             window.claim(turn.entry.grace)
             group.create_task(take_turn(turn), name=f"stop {pod.ref}")
+            if number % _BATCH == 0:
+                await asyncio.sleep(0)
     agenda.finish(step)
     if entry.ended_at is None:
         entry.ended_at = now()

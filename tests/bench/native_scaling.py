@@ -8,7 +8,7 @@ import time
 from tests.bench.native_node import cpu_seconds, loaded_node, mebibytes, print_table
 from tests.rig import host
 
-RUNS = {110: 3, 550: 1, 1100: 1}
+SIZES, RUNS = (110, 550, 1100), 3
 IDLE = 17  # long enough for the agent to close its idle connections, as on any real node
 LINEAR = 1.5  # how much more a pod may cost on the largest node than on the smallest
 FIGURES = {
@@ -43,17 +43,17 @@ async def drain(plane, program, size):
 
 async def run(plane, program):
     found = {}
-    for size, times in RUNS.items():
-        runs = [await drain(plane, program, size) for _ in range(times)]
+    for size in SIZES:
+        runs = [await drain(plane, program, size) for _ in range(RUNS)]
         found[size] = {name: statistics.median(run[name] for run in runs) for name in FIGURES}
     print_table(
-        ["Pods", "Runs", *(title for title, _ in FIGURES.values())],
+        ["Pods", *(title for title, _ in FIGURES.values())],
         [
-            [size, RUNS[size], *(format(row[name], form) for name, (_, form) in FIGURES.items())]
+            [size, *(format(row[name], form) for name, (_, form) in FIGURES.items())]
             for size, row in found.items()
         ],
     )
-    small, middle, large = RUNS
+    small, middle, large = SIZES
 
     def in_proportion(name):
         return found[large][name] / large <= LINEAR * found[small][name] / small
