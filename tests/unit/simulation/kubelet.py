@@ -28,6 +28,7 @@ class Kubelet:
         return "Stopped the kubelet"
 
     async def start(self, *, afresh):
+        self._world.note("start the kubelet")
         self.running = True
 
     async def halt(self):

@@ -125,3 +125,10 @@ def test_a_static_api_server_serves_the_drain_and_etcd_goes_last():
     assert when(evidence, "remove", "web") <= when(evidence, "term", "server")
     assert when(evidence, "exit", "server") <= when(evidence, "term", "etcd")
     assert Kind.API_LOST not in {entry.get("kind") for entry in evidence.log}
+
+
+def test_a_whole_drain_by_hand_undoes_itself_before_bare_pods_would_be_lost():
+    patient = Settings(bands=two_bands(600, None))  # root resumes only after all that time
+    evidence = play(tenant("bare", controller=None), trigger="all", settings=patient)
+    stopped_for = when(evidence, "start the kubelet") - when(evidence, "stop the kubelet")
+    assert stopped_for == pytest.approx(240, abs=1)
