@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent.drain.gate import SILENCE
 from tests.node import promises, shutdown
 from tests.node.apps import LOGS, MONITOR, TRIO_ORDER
 from tests.rig.apps import App
@@ -30,8 +31,10 @@ def run(guests):
 
 
 def test_the_agent_notices_without_waiting_for_a_time_out(run):
-    lost = run.down.journal.events("api-lost")[0]
-    assert 0 <= when(lost) - run.pulled_at < 3
+    """It asks the kernel when it next needs the API, which is once the first pod has exited."""
+    (lost,) = run.down.journal.events("api-lost")
+    assert "has no carrier" in lost["MESSAGE"]
+    assert run.pulled_at <= when(lost) < run.down.records.of("web").last_sign_of_life() + SILENCE
 
 
 def test_the_rest_are_stopped_in_place_and_in_order(run):
