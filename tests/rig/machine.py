@@ -34,8 +34,11 @@ def kvm_works(image):
         if "Power down" in console:
             (folder / "works").touch()
 
+    in_hardware = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
+    if not (in_hardware and Path("/dev/kvm").exists()):
+        return False
     this_boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    return Path("/dev/kvm").exists() and (host.cached("kvm", this_boot, probe) / "works").exists()
+    return (host.cached("kvm", this_boot, probe) / "works").exists()
 
 
 class Machine:
