@@ -7,11 +7,13 @@ from pathlib import Path
 
 from tests.rig import host
 
-INIT = """#!/busybox sh
+MOUNTED = "The disk is mounted"
+INIT = f"""#!/busybox sh
 for module in /modules/*; do /busybox insmod "$module"; done
 /busybox mount -t devtmpfs dev /dev
 until [ -b /dev/vda ]; do /busybox sleep 0.05; done
 /busybox mount -t ext4 -o noatime /dev/vda /disk
+echo {MOUNTED}
 exec /busybox switch_root /disk /lib/systemd/systemd
 """
 DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")

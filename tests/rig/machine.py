@@ -5,7 +5,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from tests.rig import host
+from tests.rig import host, initramfs
 from tests.rig.network import TAP
 from tests.rig.process import Process
 
@@ -15,6 +15,7 @@ KVM = ("-accel", "kvm", "-cpu", "host")
 # An older model spares the emulator the vector instructions, which it is slow at.
 EMULATED = ("-accel", "tcg,thread=multi,tb-size=1024", "-cpu", "Nehalem")
 KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests audit=0 apparmor=0"
+KERNEL_START = 40  # seconds; it needs about 5 when emulated
 
 
 def _boot_files(image):
@@ -48,10 +49,21 @@ class Machine:
         self._qemu = None
         self.emulated = not kvm_works(image)
         self.console = folder / "console.log"
+        self.console.touch()
         overlay = ("-f", "qcow2", "-F", "raw", "-b", image / "disk", folder / "disk")
         host.run("qemu-img", "create", *overlay)
 
     def power_on(self, cgroup):
+        """An emulated kernel hangs now and then as it starts. Nothing on the disk has run by
+        then, so a second try hides no fault of the agent's."""
+        try:
+            self._start(cgroup)
+        except TimeoutError:
+            host.say("the kernel hung before it had mounted the disk; starting it again")
+            self.cut_power()
+            self._start(cgroup)
+
+    def _start(self, cgroup):
         options = f"{KERNEL_OPTIONS} systemd.unified_cgroup_hierarchy={cgroup - 1}"
         argv = [
             *QEMU,
@@ -64,7 +76,12 @@ class Machine:
             *("-serial", "chardev:console"),
             *("-qmp", f"unix:{self._folder}/qmp,server=on,wait=off"),
         ]
+        before = self._mounts()
         self._qemu = Process(argv, self._folder / "qemu.log", self._network.entered)
+        host.until("the kernel", lambda: self._mounts() > before or not self.on, KERNEL_START)
+
+    def _mounts(self):
+        return self.console.read_text(errors="replace").count(initramfs.MOUNTED)
 
     @property
     def on(self):
