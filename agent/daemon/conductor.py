@@ -247,4 +247,5 @@ class Conductor:
             volumes=adapters.volumes,
             hooks=site.hooks,
             progress=site.progress,
+            pauser=adapters.kubelet,
         )

@@ -29,6 +29,8 @@ class Context:
         self.errands = Errands()
         self.api = ApiGate(ports, self.errands, self.head.available)
         self.kubelet_stopped = asyncio.Event()
+        self.unsignalled: set[str] = set()  # UIDs of pods that the kubelet never saw evicted
+        self._restart_owed = self.head.restart_kubelet  # by an earlier drain
         self._kubelet_state: asyncio.Task[object] | None = None
         self._stopping: asyncio.Task[object] | None = None
 
@@ -43,11 +45,33 @@ class Context:
             self._stopping = self.errands.start("stop the kubelet", self._stop_kubelet())
         await self.kubelet_stopped.wait()
 
+    def pause_kubelet(self) -> bool:
+        """On record as a stop, so that after a crash or a cancellation it is not left frozen."""
+        if self._stopping or not self.ports.pauser:
+            return False
+        self._note_kubelet(stopped=True)
+        if not (paused := self.ports.pauser.pause()):
+            self._note_kubelet(stopped=False)
+        return paused
+
+    def unpause_kubelet(self) -> bool:
+        """False if it is being stopped by now."""
+        if self._stopping or not self.ports.pauser:
+            return False
+        self.ports.pauser.unpause()
+        self._note_kubelet(stopped=False)
+        return True
+
     def post_event(
         self, reason: str, message: str, pod: Pod | None = None, *, warning: bool = False
     ) -> None:
         request = self.ports.cluster.post_event(reason, message, pod, warning=warning)
         self.api.beside("post an Event", request)
+
+    def _note_kubelet(self, *, stopped: bool) -> None:
+        self.head.restart_kubelet = stopped or self._restart_owed
+        self.head.kubelet_stopped_at = now() if stopped else None
+        self.ports.progress.note(self.record)
 
     async def _ask_kubelet_state(self) -> str:
         try:

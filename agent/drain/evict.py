@@ -22,6 +22,7 @@ async def evict(turn: Turn) -> list[Container]:
     # Even a request that fails here may have landed, and set the kubelet going.
     maybe_signalled = entry.deleted or turn.pod.status.terminating
     maybe_signalled |= kubelet_ran and not drain.api.lost
+    maybe_signalled &= turn.pod.uid not in drain.unsignalled
     if not entry.deleted:
         await _delete_or_explain(turn)
     if not entry.deleted:

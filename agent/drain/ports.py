@@ -52,6 +52,13 @@ class Kubelet(Protocol):
     async def stop(self) -> str: ...
 
 
+class Pauser(Protocol):
+    """Freezes the kubelet for a moment. `pause` says whether it could."""
+
+    def pause(self) -> bool: ...
+    def unpause(self) -> None: ...
+
+
 class Volumes(Protocol):
     """Raises HostError."""
 
@@ -80,3 +87,4 @@ class Ports:
     volumes: Volumes
     hooks: Hooks
     progress: Progress
+    pauser: Pauser | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import structlog
 
 from agent.core.events import Kind
-from agent.core.plan import Method, Step
+from agent.core.plan import Step
 from agent.core.pods import Pod
 from agent.core.record import Outcome, PodEntry, Record, Result, StepEntry
 from agent.core.roles import API_SERVER, Role, control_plane_rank
@@ -15,6 +15,7 @@ from agent.core.text import count, seconds
 from agent.core.timetable import Window
 from agent.drain.agenda import Agenda
 from agent.drain.context import Context, Turn
+from agent.drain.crowd import evict_crowd, is_crowd
 from agent.drain.handover import wait_for_jobs
 from agent.drain.ports import Ports
 from agent.drain.storage import wait_for_detachable
@@ -108,7 +109,7 @@ async def _prepare(drain: Context, agenda: Agenda) -> None:
 def _kubelet_must_stop(drain: Context, steps: Sequence[Step]) -> bool:
     if not drain.head.whole or drain.kubelet_stopped.is_set():
         return False
-    return not steps or any(steps[0].method(pod) is Method.STOP for pod in steps[0].pods)
+    return not steps or steps[0].stops_in_place
 
 
 async def _retire_kubelet(drain: Context, agenda: Agenda, steps: Sequence[Step]) -> None:
@@ -122,7 +123,7 @@ async def _retire_kubelet(drain: Context, agenda: Agenda, steps: Sequence[Step])
 
 
 async def _run_step(drain: Context, agenda: Agenda, step: Step, later: Sequence[Step]) -> None:
-    record = drain.record
+    record, crowded = drain.record, is_crowd(drain, step, later)
     if all((e := record.pods.get(pod.local_uid)) and e.ended_at for pod in step.pods):
         # Done before a crash, but for the volumes and the hand-over perhaps.
         index = max(record.pods[pod.local_uid].step for pod in step.pods)
@@ -131,11 +132,17 @@ async def _run_step(drain: Context, agenda: Agenda, step: Step, later: Sequence[
         index = _open_step(drain, step)
     entry = record.steps[index]
     window = agenda.timetable.window(step, later, entry.started_at, now())
+
+    def turn_of(pod: Pod) -> Turn:
+        turn = Turn(drain, step, window, pod, _entry_for(drain, step, index, window, pod))
+        window.claim(turn.entry.grace)
+        return turn
+
+    if crowded:
+        await evict_crowd(drain, step, turn_of)
     async with asyncio.TaskGroup() as group:
         for number, pod in enumerate(step.pods, 1):
-            turn = Turn(drain, step, window, pod, _entry_for(drain, step, index, window, pod))
-            window.claim(turn.entry.grace)
-            group.create_task(take_turn(turn), name=f"stop {pod.ref}")
+            group.create_task(take_turn(turn_of(pod)), name=f"stop {pod.ref}")
             if number % _BATCH == 0:
                 await asyncio.sleep(0)
     agenda.finish(step)

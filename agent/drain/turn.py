@@ -1,7 +1,6 @@
 """Take one pod from running to stopped, and report how it went."""
 
 import asyncio
-import contextlib
 
 import structlog
 
@@ -16,9 +15,10 @@ from agent.drain.evict import evict
 from agent.drain.handover import hand_over
 from agent.drain.stop import stop_in_place
 from agent.drain.storage import release_volumes
-from agent.drain.waiting import by, now
+from agent.drain.waiting import now
 
 VERDICT_WAIT = 2.0
+_PRESUMED = "presumed, since the runtime did not say how it ended"
 
 log = structlog.get_logger()
 
@@ -81,15 +81,14 @@ def _ended(turn: Turn, containers: list[Container]) -> None:
 
 
 async def _ask_verdict(turn: Turn, containers: list[Container]) -> None:
-    async def ask() -> None:
-        for container in containers:
-            if await turn.drain.ports.runtime.was_killed(container):
-                return
-        turn.entry.outcome = Outcome.EXITED
-        turn.save()
-
-    with contextlib.suppress(ContainerError):
-        await by(now() + VERDICT_WAIT, ask())
+    entry, runtime = turn.entry, turn.drain.ports.runtime
+    try:
+        async with asyncio.timeout(VERDICT_WAIT):
+            if not any([await runtime.was_killed(container) for container in containers]):
+                entry.outcome = Outcome.EXITED
+    except (ContainerError, TimeoutError):
+        entry.note = entry.note or _PRESUMED
+    turn.save()
     _announce(turn)
 
 
@@ -99,6 +98,7 @@ def _announce(turn: Turn) -> None:
     fields = {"pod": pod.ref, "seconds": round(took, 3), "grace_seconds": entry.grace}
     if killed := entry.outcome is Outcome.KILLED:
         told = f"killed after {seconds(took)}, with {entry.grace}s of grace"
+        told += f" ({_PRESUMED})" if entry.note == _PRESUMED else ""
         advice = f"To give it longer, raise {entry.limited_by}"
         log.warning(f"{pod.ref}: {told}. {advice}", kind=Kind.POD_KILLED, **fields)
     else:

@@ -1,4 +1,4 @@
-"""Stop the kubelet for a drain, and start it again."""
+"""Pause or stop the kubelet for a drain, and start it again."""
 
 import asyncio
 import contextlib
@@ -22,6 +22,7 @@ class Kubelet:
         self._paths = paths
         self._systemd = systemd
         self._unit_name = unit
+        self._paused: list[int] = []
 
     @property
     def _unit(self) -> str:
@@ -33,6 +34,18 @@ class Kubelet:
         """Its unit's ActiveState."""
         return await self._systemd.active_state(self._unit)
 
+    def pause(self) -> bool:
+        """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
+        processes = unit_processes(self._paths, self._unit_name) if self._unit_name else {}
+        others = {*_SUPERVISORS, *_RUNTIMES} - {"kubelet"}
+        plain = others.isdisjoint(processes.values())
+        self._paused = [pid for pid, name in processes.items() if plain and name == "kubelet"]
+        _signal(self._paused, signal.SIGSTOP)
+        return bool(self._paused)
+
+    def unpause(self) -> None:
+        _signal(self._paused, signal.SIGCONT)
+
     async def stop(self) -> str:
         """Returns once the kubelet can no longer restart a container, and says how."""
         processes = unit_processes(self._paths, self._unit)
@@ -41,7 +54,12 @@ class Kubelet:
             _signal(pids, signal.SIGSTOP)
             return f"Froze the kubelet, since {self._unit} runs the container runtime too"
         try:
-            if await self._systemd.stopping():
+            stopping = await self._systemd.stopping()
+            # systemd would wake a frozen one, and it would act on the evictions that it missed.
+            if frozen := self._frozen(pids):
+                _signal(frozen, signal.SIGKILL)
+                pids = []
+            if stopping:
                 # The stop job that it already has is waiting for ours.
                 _signal(pids, signal.SIGTERM)
             else:
@@ -61,8 +79,7 @@ class Kubelet:
 
     async def start(self, *, afresh: bool) -> None:
         """`afresh`: its volumes were unmounted, and a thawed kubelet would not know."""
-        processes = unit_processes(self._paths, self._unit)
-        frozen = [pid for pid in processes if self._process_state(pid) == "T"]
+        frozen = self._frozen(unit_processes(self._paths, self._unit))
         if frozen and afresh:
             _signal(frozen, signal.SIGKILL)
             await self._systemd.restart(self._unit)
@@ -70,6 +87,9 @@ class Kubelet:
             _signal(frozen, signal.SIGCONT)
         else:
             await self._systemd.start(self._unit)
+
+    def _frozen(self, pids: Iterable[int]) -> list[int]:
+        return [pid for pid in pids if self._process_state(pid) == "T"]
 
     def _process_state(self, pid: int) -> str:
         try:

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.node import promises, shutdown
-from tests.rig import cluster, deploy, host, image
+from tests.node import leftovers, promises, shutdown
+from tests.rig import cluster, deploy, host
 from tests.rig.apps import MIXED
 from tests.rig.evidence import when
 
@@ -26,18 +26,6 @@ def serving(node):
     return any(endpoint["conditions"]["ready"] for endpoint in endpoints)
 
 
-def leaked_addresses(node):
-    leased = {name for name in node.run(f"ls {image.ADDRESS_STORE}").split() if name[0].isdigit()}
-    return leased - {pod["status"].get("podIP") for pod in node.cluster.pods()}
-
-
-def sandboxes(node, pods):
-    """Those that the runtime knows for these pods."""
-    label = 'labels."io.cri-containerd.kind"==sandbox,labels."io.kubernetes.pod.uid"=='
-    filters = " ".join(f"""'{label}"{pod["metadata"]["uid"]}"'""" for pod in pods)
-    return set(node.run(f"ctr --namespace k8s.io containers list -q {filters}").split())
-
-
 @pytest.fixture(scope="module")
 def run(guests):
     run = SimpleNamespace()
@@ -49,18 +37,13 @@ def run(guests):
 
         # For a pod that runs again, the kubelet keeps the record of its last container.
         evicted = [p for p in node.cluster.pods() if cluster.app_of(p) in EVICTED]
-        assert len(sandboxes(node, evicted)) == len(EVICTED)
-
-        def leftovers():
-            return leaked_addresses(node) | sandboxes(node, evicted)
-
+        assert len(leftovers.sandboxes(node, evicted)) == len(EVICTED)
         host.until("the endpoint", lambda: serving(node))
         run.down = shutdown.reboot(node, during=watch_the_endpoint)
         run.after = shutdown.aftermath(node, APPS)
         run.pods_after = node.cluster.pods()
         run.cgroup_notices = [*node.journal().saying("cgroup v1"), *node.cluster.events("CgroupV1")]
-        # The kubelet collects sandboxes once a minute.
-        run.leftovers = host.settle(leftovers, timeout=150, every=3)
+        run.leftovers = leftovers.after_collection(node, evicted)
     return run
 
 

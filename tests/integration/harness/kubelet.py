@@ -20,8 +20,14 @@ class Kubelet:
     @property
     def running(self):
         """Neither dead nor frozen."""
-        state = (self.process.proc / "stat").read_text().rpartition(") ")[2][0]
-        return state not in "TZ"
+        return self._state() not in "TZ"
+
+    @property
+    def frozen(self):
+        return self._state() == "T"
+
+    def _state(self):
+        return (self.process.proc / "stat").read_text().rpartition(") ")[2][0]
 
     def start(self):
         flags = ["kubelet", f"--kubeconfig={KUBECONFIG}", f"--hostname-override={self._node_name}"]
@@ -35,6 +41,8 @@ class Kubelet:
     async def _follow(self):
         async for pod in self._cluster.watch_pods(self._node_name):
             uid, grace = pod["metadata"]["uid"], pod["metadata"].get("deletionGracePeriodSeconds")
+            while self.frozen:  # it catches up when it is thawed
+                await asyncio.sleep(0.02)
             if grace is not None and uid not in self._ending and self.running:
                 self._ending[uid] = asyncio.create_task(self._end(pod, grace))
 

@@ -15,10 +15,26 @@ class Kubelet:
         self._world, self._api, self._runtime, self._volumes = world, api, runtime, volumes
         self.was_running = self.running = "kubelet-down" not in world.scenario.faults
         self._work = []
+        self._awake = asyncio.Event()
+        self._awake.set()
         api.on_delete, world.on_exit = self._on_delete, self._on_exit
 
     async def state(self):
         return "active" if self.running else "inactive"
+
+    @property
+    def paused(self):
+        return not self._awake.is_set()
+
+    def pause(self):
+        if self.running:
+            self._world.note("pause the kubelet")
+            self._awake.clear()
+        return self.running
+
+    def unpause(self):
+        self._world.note("unpause the kubelet")
+        self._awake.set()
 
     async def stop(self):
         await asyncio.sleep(0.2)
@@ -30,11 +46,13 @@ class Kubelet:
     async def start(self, *, afresh):
         self._world.note("start the kubelet")
         self.running = True
+        self._awake.set()
 
     async def halt(self):
         self.running = False
         for task in self._work:
             task.cancel()
+        self._awake.set()
         await asyncio.gather(*self._work, return_exceptions=True)
 
     def _on_exit(self, box):
@@ -50,6 +68,7 @@ class Kubelet:
 
     async def _end(self, name, grace):
         await asyncio.sleep(self._world.scenario.latency)
+        await self._awake.wait()
         if self._api.outage():
             return
         await asyncio.sleep(HEARS_AFTER)

@@ -56,7 +56,7 @@ def nothing_is_drained_unasked(evidence):
     scenario, pods = evidence.scenario, _pods(evidence)
     (ended,) = evidence.happenings("cancel", "power off")
     begun = set()
-    for touch in evidence.happenings(*TOUCHES, "stop the kubelet"):
+    for touch in evidence.happenings(*TOUCHES, "stop the kubelet", "pause the kubelet"):
         pod = pods.get(touch.pod)
         if not scenario.trigger or touch.at < TRIGGER_AT:
             yield f"{touch}, with no trigger"

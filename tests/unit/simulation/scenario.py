@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from agent.core.pods import CRITICAL_PRIORITY, Pod, PodStatus
 from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
+from agent.drain.crowd import CROWD
 
 NEVER = math.inf
 TRIGGER_AT = 1000.0
@@ -50,6 +51,7 @@ class Scenario:
     cordoned: bool = False
     excluded: bool = False
     hook_takes: float = 0
+    crowd: int = CROWD  # lowered, so that a few pods can stand for many
 
     @property
     def whole(self):
@@ -147,4 +149,5 @@ def make_scenario(seed):
         cordoned=dice.random() < 0.15,
         excluded=dice.random() < 0.1,
         hook_takes=dice.choice([0, 0, 0, 2, NEVER]),
+        crowd=dice.choice([0, CROWD]),
     )

@@ -6,6 +6,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import looptime
 from structlog.testing import capture_logs
@@ -162,9 +163,8 @@ class Story:
         self.world.mended = True
         await asyncio.sleep(60)
         self.evidence.marks_after = self.api.marks()
-        self.evidence.kubelet_as_before = (
-            rebooted or self.kubelet.running == self.kubelet.was_running
-        )
+        as_before = self.kubelet.running == self.kubelet.was_running and not self.kubelet.paused
+        self.evidence.kubelet_as_before = rebooted or as_before
 
     def _admit(self, tenant):
         if not tenant.arrives_at or (self.kubelet.running and not self.api.outage()):
@@ -236,6 +236,7 @@ def play(scenario):
     with (
         tempfile.TemporaryDirectory() as folder,
         capture_logs() as log,
+        mock.patch("agent.drain.crowd.CROWD", scenario.crowd),
         asyncio.Runner(loop_factory=make_loop) as runner,
     ):
         evidence = runner.run(Story(scenario, Path(folder)).play())

@@ -132,3 +132,11 @@ def test_a_whole_drain_by_hand_undoes_itself_before_bare_pods_would_be_lost():
     evidence = play(tenant("bare", controller=None), trigger="all", settings=patient)
     stopped_for = when(evidence, "start the kubelet") - when(evidence, "stop the kubelet")
     assert stopped_for == pytest.approx(240, abs=1)
+
+
+def test_a_kill_that_the_runtime_cannot_confirm_is_called_presumed():
+    faults = {"runtime-hangs": TRIGGER_AT + 1}
+    evidence = play(tenant("web", Behaviour("main", exits_after=6), grace=5), faults=faults)
+    (told,) = (entry["event"] for entry in evidence.log if entry.get("kind") is Kind.POD_KILLED)
+    assert "presumed" in told
+    assert "presumed" in evidence.record.pods["web"].note

@@ -1,0 +1,78 @@
+"""More evicted pods than the kubelet and the runtime can signal promptly."""
+
+import pytest
+
+from agent.core.record import Outcome
+from agent.drain.crowd import CROWD, PAUSE
+from tests.unit.simulation.scenario import TRIGGER_AT, Behaviour, tenant
+from tests.unit.simulation.test_stories import lived, outcomes, play, when
+
+PODS = [tenant(f"web{number:02}") for number in range(CROWD + 1)]
+
+
+def last(evidence, what):
+    return evidence.happenings(what)[-1].at - TRIGGER_AT
+
+
+def test_the_kubelet_is_stopped_between_the_last_eviction_and_the_first_signal():
+    evidence = play(*PODS)
+    assert when(evidence, "pause the kubelet") <= when(evidence, "delete", "web00")
+    assert last(evidence, "delete") < when(evidence, "stop the kubelet") <= last(evidence, "term")
+    assert last(evidence, "term") < 0.3
+    assert not evidence.happenings("unpause the kubelet")
+    assert len(evidence.happenings("remove")) == len(PODS)
+    assert set(outcomes(evidence).values()) == {Outcome.EXITED}
+
+
+def test_a_crowds_hooks_run_once_and_its_sidecars_stop_last():
+    containers = Behaviour("main", hook=2), Behaviour("proxy")
+    evidence = play(*PODS, tenant("meshed", *containers, sidecars=("proxy",)))
+    story = [(each.what, each.detail) for each in evidence.happenings("hook", "term", pod="meshed")]
+    assert story == [("hook", "main"), ("term", "main"), ("term", "proxy")]
+
+
+@pytest.mark.parametrize(
+    "pods",
+    [
+        pytest.param(PODS[1:], id="too few"),
+        pytest.param([*PODS, tenant("db", persistent=True)], id="a volume"),
+        pytest.param([*PODS, tenant("batch", controller="Job")], id="a Job"),
+    ],
+)
+def test_the_kubelet_is_left_alone(pods):
+    evidence = play(*pods)
+    assert not evidence.happenings("pause the kubelet")
+    assert last(evidence, "exit") < when(evidence, "stop the kubelet")
+
+
+def test_a_drain_by_hand_never_pauses_the_kubelet():
+    evidence = play(*PODS, trigger="evict")
+    assert len(evidence.happenings("exit")) == len(PODS)
+    assert not evidence.happenings("pause the kubelet")
+
+
+def test_a_budget_hands_the_crowd_back_to_the_kubelet_at_once():
+    evidence = play(*PODS, tenant("web99", budget_until=TRIGGER_AT + 20))
+    assert when(evidence, "unpause the kubelet") < 0.1
+    assert when(evidence, "term", "web00") < 0.5
+    assert 20 < when(evidence, "exit", "web99") < when(evidence, "stop the kubelet")
+
+
+def test_a_slow_api_ends_the_pause_and_costs_no_grace():
+    slow = [tenant(f"slow{number:02}", Behaviour("main", exits_after=29)) for number in range(60)]
+    evidence = play(*slow, faults={"api-slow": 0})
+    paused_for = when(evidence, "unpause the kubelet") - when(evidence, "pause the kubelet")
+    assert paused_for == pytest.approx(PAUSE)
+    assert [lived(evidence, each.pod.name) for each in slow] == pytest.approx([29] * 60)
+
+
+def test_a_cancellation_in_the_pause_wakes_the_kubelet():
+    evidence = play(*PODS, faults={"api-slow": 0}, cancelled_at=TRIGGER_AT + 3)
+    assert when(evidence, "pause the kubelet") < 3 < when(evidence, "start the kubelet") < 4
+
+
+@pytest.mark.parametrize("after", range(1, 45, 4))
+def test_a_crash_in_the_pause_gives_each_container_one_signal(after):
+    evidence = play(*PODS, crashes=(after,))
+    assert evidence.happenings("crash")
+    assert len(evidence.happenings("term")) == len(PODS)
