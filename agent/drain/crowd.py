@@ -19,6 +19,7 @@ from agent.drain.waiting import by, now
 
 CROWD = 32  # more pods than this
 PAUSE = 6.0  # within a step's allowance for latency, so that it costs no pod its grace
+LONGEST_GRACE = 30  # after 40 to 50 s without a kubelet, the node's other pods leave their Services
 _AT_ONCE = 16
 
 log = structlog.get_logger()
@@ -34,9 +35,13 @@ def is_crowd(drain: Context, step: Step, later: Sequence[Step]) -> bool:
         and kubelet_goes_next
         and drain.ports.watch.live
         and not (step.stops_in_place or drain.api.lost)
-        # Only the kubelet can free a volume for another node, or report a Job's exit status.
-        and not any(pod.persistent or pod.controller == "Job" for pod in step.pods)
+        and not any(_needs_kubelet(step, pod) for pod in step.pods)
     )
+
+
+def _needs_kubelet(step: Step, pod: Pod) -> bool:
+    # Only the kubelet can free a volume for another node, or report a Job's exit status.
+    return pod.persistent or pod.controller == "Job" or step.grace(pod, step.most) > LONGEST_GRACE
 
 
 async def evict_crowd(drain: Context, step: Step, turn_of: Callable[[Pod], Turn]) -> None:

@@ -1,12 +1,17 @@
 """More evicted pods than the kubelet and the runtime can signal promptly."""
 
+import functools
+
 import pytest
 
 from agent.core.record import Outcome
+from agent.core.settings import BY_PRIORITY, Band, Settings
 from agent.drain.crowd import CROWD, PAUSE
-from tests.unit.simulation.scenario import TRIGGER_AT, Behaviour, tenant
+from tests.unit.simulation import scenario
+from tests.unit.simulation.scenario import TRIGGER_AT, Behaviour
 from tests.unit.simulation.test_stories import lived, outcomes, play, when
 
+tenant = functools.partial(scenario.tenant, grace=30)
 PODS = [tenant(f"web{number:02}") for number in range(CROWD + 1)]
 
 
@@ -37,12 +42,19 @@ def test_a_crowds_hooks_run_once_and_its_sidecars_stop_last():
         pytest.param(PODS[1:], id="too few"),
         pytest.param([*PODS, tenant("db", persistent=True)], id="a volume"),
         pytest.param([*PODS, tenant("batch", controller="Job")], id="a Job"),
+        pytest.param([*PODS, tenant("patient", grace=31)], id="a long grace"),
     ],
 )
 def test_the_kubelet_is_left_alone(pods):
     evidence = play(*pods)
     assert not evidence.happenings("pause the kubelet")
     assert last(evidence, "exit") < when(evidence, "stop the kubelet")
+
+
+def test_a_higher_band_to_evict_keeps_the_kubelet():
+    bands = tuple(Band(priority, 30, BY_PRIORITY) for priority in (0, 1000))
+    evidence = play(*PODS, tenant("important", priority=1000), settings=Settings(bands=bands))
+    assert when(evidence, "exit", "important") < when(evidence, "stop the kubelet")
 
 
 def test_a_drain_by_hand_never_pauses_the_kubelet():
