@@ -1,6 +1,7 @@
 """The host's cgroup version, and the processes of a systemd unit."""
 
 import contextlib
+import itertools
 
 from agent.host.paths import Paths
 
@@ -21,7 +22,7 @@ def unit_processes(paths: Paths, unit: str) -> dict[int, str]:
     """The name of each process, by its ID. It needs no bus."""
     root = paths.cgroups if cgroup_version(paths) == 2 else paths.cgroups / "systemd"
     names = {}
-    for parent in (*root.glob("*.slice"), *root.glob("*.slice/*.slice")):
+    for parent in itertools.chain(root.glob("*.slice"), root.glob("*.slice/*.slice")):
         try:
             pids = (parent / unit / "cgroup.procs").read_text().split()
         except OSError:
@@ -29,4 +30,6 @@ def unit_processes(paths: Paths, unit: str) -> dict[int, str]:
         for pid in pids:
             with contextlib.suppress(OSError):
                 names[int(pid)] = (paths.proc / pid / "comm").read_text(errors="replace").strip()
+        if names:
+            break  # a unit runs in one slice, and those still to come include one for each pod
     return names

@@ -39,3 +39,15 @@ def test_a_units_living_processes_are_named(tmp_path, files, parent):
         "proc/12/comm": "sshd\n",
     }
     assert unit_processes(host(tmp_path, files), "k3s.service") == {10: "k3s-server"}
+
+
+def test_the_search_passes_an_empty_cgroup_and_ends_before_the_pods_slices(tmp_path):
+    files = V2 | {
+        "sys/fs/cgroup/a.slice/kubelet.service/cgroup.procs": "",
+        "sys/fs/cgroup/system.slice/kubelet.service/cgroup.procs": "10\n",
+        "sys/fs/cgroup/z.slice/kubelet.service/cgroup.procs": "",
+        "sys/fs/cgroup/kubepods.slice/kubepods-pod1.slice/kubelet.service/cgroup.procs": "11\n",
+        "proc/10/comm": "kubelet\n",
+        "proc/11/comm": "kubelet\n",
+    }
+    assert unit_processes(host(tmp_path, files), "kubelet.service") == {10: "kubelet"}
