@@ -22,6 +22,8 @@ class Wire:
     async def listen(self, network, address="127.0.0.1"):
         with network.entered():
             listener = socket.create_server((address, PORT))
+        # As the API server does. asyncio skips this socket, and an answer would stall for 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._server = await asyncio.start_server(self._accept, sock=listener)
 
     async def refuse(self):
