@@ -8,6 +8,7 @@ from agent.drain.crowd import CROWD
 from tests.node import leftovers, promises, shutdown
 from tests.node.apps import MONITOR
 from tests.rig import cluster
+from tests.rig.agent import Agent
 from tests.rig.apps import App
 from tests.rig.evidence import when
 
@@ -21,11 +22,24 @@ APPS = (App("web", replicas=CROWD), *SINGLES, MONITOR)
 @pytest.fixture(scope="module")
 def run(guests):
     with guests.scenario("crowd", APPS) as node:
+        by_hand = Agent(node).ask("drain --all")
+        kubelet = node.run("systemctl show --value --property=ActiveState kubelet")
+        node.run("nodegrace resume")
+        resumed = shutdown.aftermath(node, APPS)
+        shutdown.await_agent(node)
         down = shutdown.reboot(node)
         after = shutdown.aftermath(node, APPS)
         evicted = [pod for pod in down.pods_before if cluster.app_of(pod) != MONITOR.name]
         left = leftovers.after_collection(node, evicted)
-        return SimpleNamespace(down=down, after=after, leftovers=left)
+    return SimpleNamespace(
+        by_hand=by_hand, kubelet=kubelet, resumed=resumed, down=down, after=after, leftovers=left
+    )
+
+
+def test_the_killed_kubelet_stays_down_until_root_resumes(run):
+    assert {pod["outcome"] for pod in run.by_hand["pods"]} == {"exited"}
+    assert run.kubelet == "failed"
+    assert run.resumed == shutdown.RESTORED
 
 
 def test_the_kubelet_is_stopped_before_any_container_is_touched(run):
