@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import shutil
 import time
 
 from tests.bench import chart, contenders, idle, reboot, results
 from tests.bench.contenders import CONTENDERS
 from tests.bench.loads import LOADS
-from tests.rig import agent, deploy, host
+from tests.rig import agent, deploy, host, storage
 from tests.rig.node import Node
 
 
@@ -15,7 +16,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--runs", type=int, help="for each contender (default: 3; 1 at 110 pods)")
+    parser.add_argument("--runs", type=int, default=3, help="for each contender (default: 3)")
     parser.add_argument("--no-idle", action="store_true", help="skip the agent's idle minute")
     parser.add_argument("--table", action="store_true", help="run nothing; show all saved runs")
     parser.add_argument("--chart", action="store_true", help="also write docs/benchmark.svg")
@@ -39,24 +40,54 @@ def one_run(node, name, contender, with_idle):
     host.say(f"load {name}: rebooting under {contender}")
     run["host_load"] = os.getloadavg()[0]  # other work on the host slows an emulated guest
     run |= reboot.go_down(node, load)
-    host.say(f"down in {run['power_off']:.1f} s; waiting for the pods to return")
+    host.say(f"down in {run['power_off']:.1f} s")
     try:
-        run |= reboot.come_back(node, load)
+        if not load.saved:
+            run |= reboot.come_back(node, load)
     finally:
         results.append(run)  # the shutdown's figures stand even if the pods never return
     return run
 
 
+def start_pods(node, load):
+    host.say(f"starting {load.pods} pods")
+    if load.claims:
+        deploy.create(node, *storage.install(node, *load.claims))
+    with storage.attacher(node):
+        deploy.start(node, load.apps, load.patience)
+
+
+def saved_node(name):
+    """Starting 110 pods takes far longer than stopping them, so it is done once a day."""
+    folder = host.BUILD / "saved" / name
+    finished = folder / "port"
+    if not finished.exists() or time.time() - finished.stat().st_mtime > 86400:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        with Node() as node:
+            start_pods(node, LOADS[name])
+            reboot.await_quiet(node)
+            node.save(folder)
+    return folder
+
+
 def race(name, options):
     load = LOADS[name]
+    turns = [
+        (contender, contender == "nodegrace" and turn == 0 and not options.no_idle)
+        for turn in range(options.runs)
+        for contender in options.contenders
+    ]
+    if load.saved:
+        for turn in turns:
+            with Node(saved=saved_node(name)) as node:
+                yield one_run(node, name, *turn)
+        return
     with Node() as node:
         contenders.appoint(node, options.contenders[0], load)
-        host.say(f"starting {load.pods} pods")
-        deploy.start(node, load.apps, load.patience)
-        for turn in range(options.runs or load.runs):
-            for contender in options.contenders:
-                with_idle = contender == "nodegrace" and turn == 0 and not options.no_idle
-                yield one_run(node, name, contender, with_idle)
+        start_pods(node, load)
+        for turn in turns:
+            yield one_run(node, name, *turn)
 
 
 def main():

@@ -33,6 +33,7 @@ def go_down(node, load):
     # The static pod is left out: the kubelet takes it for a regular one.
     critical = records.of(*(a.name for a in load.apps if a.priority_class and a.kind != "Static"))
     signal = journal.announced_at()
+    (host.BUILD / "bench-last-shutdown.log").write_text(f"{journal}\n{records}\n")
     return {
         "first_sigterm": records.first("term") - signal,
         "between_steps": critical.first("term") - regular.last_sign_of_life(),

@@ -22,11 +22,16 @@ class App:
     sidecar: bool = False
     pod_network: bool = False  # off where it does not matter: CNI is slow to emulate
     claim: str | None = None
+    finishes: bool = True  # False: a Job runs until it is stopped
     labels: dict = field(default_factory=dict)
 
     @property
     def containers(self):
         return ["main", "sidecar"] if self.sidecar else ["main"]
+
+    @property
+    def runs_once(self):
+        return self.kind == "Job" and self.finishes
 
     def manifest(self):
         labels = {"app": self.name} | self.labels
@@ -42,7 +47,7 @@ class App:
         return {"apiVersion": version, "kind": self.kind, "metadata": metadata, "spec": spec}
 
     def spec(self):
-        arguments = ["once"] if self.kind == "Job" else ["run", str(self.exits_after)]
+        arguments = ["once"] if self.runs_once else ["run", str(self.exits_after)]
         main = self._container("main", arguments)
         spec = {
             "containers": [main],

@@ -6,6 +6,7 @@ with ControlPlane() as plane:
 """
 
 import contextlib
+import shutil
 import signal
 import socket
 import tempfile
@@ -28,11 +29,12 @@ def free_ports(count):
 class ControlPlane:
     """Once entered: `api`, `url`, `port`, `pki`, `admin_kubeconfig` and `node_kubeconfig`."""
 
-    def __init__(self, *, controllers=False, scheduler=False, network=None, flags=()):
+    def __init__(self, *, controllers=False, scheduler=False, network=None, flags=(), saved=None):
         self.address = network.address if network else "127.0.0.1"
         self._inside = network.entered if network else contextlib.nullcontext
         self.node_name = NODE
         self._flags = flags
+        self._saved = saved
         self._controllers = controllers
         self._scheduler = scheduler
 
@@ -42,6 +44,9 @@ class ControlPlane:
             folder = tempfile.TemporaryDirectory(prefix="nodegrace-plane-")
             self.folder = Path(self._cleanup.enter_context(folder))
             self.port, client_port, peer_port = free_ports(3)
+            if self._saved:
+                shutil.copytree(self._saved / "plane", self.folder, dirs_exist_ok=True)
+                self.port = int((self._saved / "port").read_text())
             self.url = f"https://{self.address}:{self.port}"
             self._make_credentials()
             etcd_url = self._start_etcd(client_port, peer_port)
@@ -52,6 +57,13 @@ class ControlPlane:
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    def save(self, saved):
+        """Stop, and write the cluster's state and its authority to a folder."""
+        self.server.kill()
+        self._etcd.kill()
+        shutil.copytree(self.folder, saved / "plane", ignore=shutil.ignore_patterns("*.log"))
+        (saved / "port").write_text(str(self.port))
 
     @contextlib.contextmanager
     def silent(self):
@@ -88,7 +100,7 @@ class ControlPlane:
 
     def _start_etcd(self, client_port, peer_port):
         url = f"http://127.0.0.1:{client_port}"
-        self._spawn(
+        self._etcd = self._spawn(
             binaries.etcd(),
             f"--data-dir={self.folder}/etcd",
             f"--listen-client-urls={url}",

@@ -41,7 +41,7 @@ def start(node, apps, timeout=240):
 
 
 def _settled(app, pod):
-    if app.kind == "Job":
+    if app.runs_once:
         return pod["status"]["phase"] == "Succeeded"
     return cluster.condition(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]
 
@@ -63,7 +63,7 @@ def lagging(node, apps):
     return [
         pod
         for app in apps
-        if app.kind != "Job"
+        if not app.runs_once
         for pod in ready[app.name]
         if any(latest.get(f"{pod}/{name}") != "start" for name in app.containers)
     ]

@@ -1,6 +1,8 @@
 """The virtual machine: its power, its buttons and its cable."""
 
 import json
+import shlex
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -43,15 +45,16 @@ def kvm_works(image):
 
 
 class Machine:
-    def __init__(self, image, folder, network):
+    def __init__(self, image, folder, network, saved=None):
+        """`saved` is a folder that `save` filled."""
         host.need("qemu-system-x86", "qemu-utils")
         self._image, self._folder, self._network = image, folder, network
         self._qemu = None
         self.emulated = not kvm_works(image)
         self.console = folder / "console.log"
         self.console.touch()
-        overlay = ("-f", "qcow2", "-F", "raw", "-b", image / "disk", folder / "disk")
-        host.run("qemu-img", "create", *overlay)
+        base = ("-F", "qcow2", "-b", saved / "disk") if saved else ("-Fraw", "-b", image / "disk")
+        host.run("qemu-img", "create", "-f", "qcow2", *base, folder / "disk")
 
     def power_on(self, cgroup):
         """An emulated kernel hangs now and then as it starts. Nothing on the disk has run by
@@ -63,7 +66,27 @@ class Machine:
             self.cut_power()
             self._start(cgroup)
 
+    def save(self, saved):
+        """Write the memory and the disk to a folder, and turn the machine off."""
+        self._command("stop")
+        self._command("migrate-set-parameters", **{"max-bandwidth": 2**34})
+        self._command("migrate", uri=f"exec:cat >{shlex.quote(str(saved / 'memory'))}")
+        host.until("the save", lambda: self._command("query-migrate")["status"] == "completed", 300)
+        self.cut_power()
+        shutil.copy(self._folder / "disk", saved)
+
+    def restore(self, saved, cgroup):
+        self._launch(cgroup, "-incoming", f"exec:cat {shlex.quote(str(saved / 'memory'))}")
+        host.until("QEMU", (self._folder / "qmp").exists)
+        host.until("the restore", lambda: self._command("query-status")["status"] == "paused", 300)
+        self._command("cont")
+
     def _start(self, cgroup):
+        before = self._mounts()
+        self._launch(cgroup)
+        host.until("the kernel", lambda: self._mounts() > before or not self.on, KERNEL_START)
+
+    def _launch(self, cgroup, *more):
         options = f"{KERNEL_OPTIONS} systemd.unified_cgroup_hierarchy={cgroup - 1}"
         argv = [
             *QEMU,
@@ -75,10 +98,9 @@ class Machine:
             *("-chardev", f"file,id=console,append=on,path={self.console}"),
             *("-serial", "chardev:console"),
             *("-qmp", f"unix:{self._folder}/qmp,server=on,wait=off"),
+            *more,
         ]
-        before = self._mounts()
         self._qemu = Process(argv, self._folder / "qemu.log", self._network.entered)
-        host.until("the kernel", lambda: self._mounts() > before or not self.on, KERNEL_START)
 
     def _mounts(self):
         return self.console.read_text(errors="replace").count(initramfs.MOUNTED)
@@ -113,3 +135,4 @@ class Machine:
                     monitor.sendall(json.dumps(request).encode())
                     if "error" in (reply := next(replies)):
                         raise host.RigError(f"QEMU refused {name}: {reply['error']}")
+        return reply["return"]

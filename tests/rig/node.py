@@ -28,8 +28,9 @@ KUBELET_SETTINGS = {
 class Node:
     """Once entered, it is Ready. Its parts are `machine`, `shell`, `plane` and `cluster`."""
 
-    def __init__(self, release=12, cgroup=2):
-        self.release, self.cgroup = release, cgroup
+    def __init__(self, release=12, cgroup=2, saved=None):
+        """With `saved`, it goes on from the moment at which `save` filled that folder."""
+        self.release, self.cgroup, self._saved = release, cgroup, saved
         self.boots = []
 
     def __enter__(self):
@@ -41,21 +42,32 @@ class Node:
             scratch = tempfile.TemporaryDirectory(prefix="running-", dir=host.CACHE)
             folder = Path(cleanup.enter_context(scratch))
             network = cleanup.enter_context(Network())
-            self.machine = Machine(files, folder, network)
+            self.machine = Machine(files, folder, network, self._saved)
             self.shell = Shell(files / "key", folder, network, self.machine)
             cleanup.callback(self.cut_power)
-            host.say(f"booting Debian {self.release}")
-            self.machine.power_on(self.cgroup)
-            plane = ControlPlane(controllers=True, scheduler=True, network=network)
+            if not self._saved:
+                host.say(f"booting Debian {self.release}")
+                self.machine.power_on(self.cgroup)
+            plane = ControlPlane(
+                controllers=True, scheduler=True, network=network, saved=self._saved
+            )
             self.plane = cleanup.enter_context(plane)
             self.cluster = Cluster(plane.api)
-            self._connect()
-            self._join()
+            if self._saved:
+                self._restore()
+            else:
+                self._connect()
+                self._join()
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    def save(self, folder):
+        """The node cannot be used afterwards."""
+        self.machine.save(folder)
+        self.plane.save(folder)
 
     def run(self, script, **options):
         return self.shell.run(script, **options)
@@ -123,6 +135,11 @@ class Node:
         self.boots.append(self.boot_id)
         uptime = self.now()
         self._booted_at = time.monotonic() - uptime
+
+    def _restore(self):
+        self.machine.restore(self._saved, self.cgroup)
+        self._connect()
+        self.run(f"date --set=@{time.time()}")
 
     def _join(self):
         kubeconfig = self.plane.node_kubeconfig.read_text()

@@ -23,6 +23,8 @@ class Pki:
         self.folder = folder
         self.ca = Identity(folder / "ca.crt", folder / "ca.key")
         self.token_key = folder / "tokens.key"
+        if self.ca.key.exists():  # a saved node trusts this one
+            return
         host.run("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-out", self.token_key)
         host.run(
             *("openssl", "req", "-x509", *NEW_KEY, "-days", 30, "-subj", "/CN=rig"),

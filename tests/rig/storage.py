@@ -83,16 +83,26 @@ def volumes_in_use(node_object):
     return {name.rpartition("^")[2] for name in node_object["status"].get("volumesInUse", [])}
 
 
+def install(node, *volumes):
+    """Put the plugin and the volumes on the node, and return the manifests that offer them."""
+    node.run(f"mkdir -p {HOME}; tar -xzC {HOME}", stdin=_bundle(volumes))
+    return list(_manifests(volumes))
+
+
+@contextlib.contextmanager
+def attacher(node):
+    finished = threading.Event()
+    thread = threading.Thread(target=_attach, args=(node.plane.api, finished), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join(60)
+
+
 @contextlib.contextmanager
 def driver(node, *volumes):
     """Offer a claim for each volume name. A `Plugin` pod must run for any to be mounted."""
-    node.run(f"mkdir -p {HOME}; tar -xzC {HOME}", stdin=_bundle(volumes))
-    finished = threading.Event()
-    attacher = threading.Thread(target=_attach, args=(node.plane.api, finished), daemon=True)
-    with deploy.present(node, *_manifests(volumes)):
-        attacher.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            attacher.join(60)
+    with deploy.present(node, *install(node, *volumes)), attacher(node):
+        yield
