@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 PYTEST := $(BIN)/pytest
 
-.PHONY: test test-all lint demo bench deb rpm pins clean
+.PHONY: test test-all lint demo bench deb rpm cri pins clean
 
 test: lint deb
 	$(PYTEST) -m 'not extended' --durations=10
@@ -26,6 +26,9 @@ bench: deb
 
 deb rpm: .venv/synced
 	$(BIN)/python packaging/build.py $@
+
+cri:
+	protoc --proto_path=agent/runtime --descriptor_set_out=agent/runtime/cri.binpb cri.proto
 
 pins: $(UV)
 	$(UV) pip compile --quiet --upgrade --no-annotate --custom-compile-command 'make pins' \

@@ -11,16 +11,15 @@ from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceErro
 from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.core.status import Status
-from agent.host.bus import Bus
-from agent.host.control import read_status
-from agent.host.kubelet_config import KubeletConfig, read_config
-from agent.host.kubelet_program import command_line, minor_version
-from agent.host.kubelet_unit import KubeletUnit, read_unit
-from agent.host.logind import Logind
-from agent.host.mounts import MountLine
-from agent.host.network import why_unreachable
-from agent.host.networkmanager import Connection, going_down_early
+from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
+from agent.host.kubelet.config import KubeletConfig, read_config
+from agent.host.mounts.table import Mount
+from agent.host.network.networkmanager import Connection, going_down_early
+from agent.host.network.routes import why_unreachable
 from agent.host.paths import Paths
+from agent.host.systemd.agent_interface import read_status
+from agent.host.systemd.bus import Bus
+from agent.host.systemd.logind import Logind
 from agent.kube.client import Client
 from agent.kube.inspection import NodeDetails, PodDetails, inspect_node, inspect_pods
 from agent.runtime.cri import Cri
@@ -40,7 +39,8 @@ class Facts:
 
     paths: Paths
     settings: Settings
-    given_mounts: list[MountLine] | None = None  # by --mounts
+    given_mounts: list[Mount] | None = None  # by --mounts
+    settings_error: NodegraceError | None = None  # `settings` are then the last good ones
 
     status: Status | NodegraceError = _NO_BUS
     holders: list[str] | NodegraceError = _NO_BUS

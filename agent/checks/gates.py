@@ -11,8 +11,8 @@ from agent.checks.kubelet import STOPS
 from agent.checks.verdict import Verdict, fail, known, listed, ok
 from agent.core import values
 from agent.core.errors import HostError, InputError, NodegraceError
-from agent.host.kubelet_config import KubeletConfig
-from agent.host.kubelet_program import unknown_gates
+from agent.host.kubelet.command_line import unknown_gates
+from agent.host.kubelet.config import KubeletConfig
 
 
 class Gate(NamedTuple):

@@ -8,9 +8,10 @@ from agent.checks.verdict import Verdict, fail, known, ok, skip, warn
 from agent.core.errors import NotRunningError
 from agent.core.status import State
 from agent.core.text import seconds
-from agent.host import logind_limit
+from agent.host.systemd import logind_limit
 
 _START = "systemctl enable --now nodegrace"
+_RELOAD = "systemctl reload-or-restart nodegrace"
 _READ_LOG = "journalctl -x -b -u nodegrace"
 _RELOAD_LOGIND = "systemctl kill --signal=HUP --kill-who=main systemd-logind"
 _TURN_ON = "Set shutdownGracePeriod above 0s, and run 'systemctl reload nodegrace'."
@@ -30,6 +31,15 @@ def agent(facts: Facts) -> Verdict:
             return fail(summary, _TURN_ON)
         case State.UNPROTECTED:
             return fail(summary, _READ_LOG)
+
+
+def settings(facts: Facts) -> Verdict:
+    if error := facts.settings_error:
+        fix = filter(None, [error.hint, _RELOAD])
+        return fail(f"{error.message}; the last good settings still apply", *fix)
+    if known(facts.status).settings != "ok":
+        return warn("the agent refused its settings file, and has not read it since", _RELOAD)
+    return ok("the settings file is good")
 
 
 def lock(facts: Facts) -> Verdict:
@@ -63,7 +73,7 @@ def time_limit(facts: Facts) -> Verdict:
     if last and _beats_ours(last.file, facts.paths(logind_limit.OURS)):
         raise_it = f"In {last.file}, remove InhibitDelayMaxSec or set it to {math.ceil(wanted)}."
         return warn(message, raise_it, _RELOAD_LOGIND)
-    return warn(message, "systemctl reload-or-restart nodegrace")
+    return warn(message, _RELOAD)
 
 
 def _beats_ours(file: Path, ours: Path) -> bool:

@@ -8,12 +8,12 @@ from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
 from agent.core.errors import NodegraceError
 from agent.core.text import count
-from agent.host.cgroups import cgroup_version
-from agent.host.kubelet_config import KubeletConfig
-from agent.host.kubelet_unit import KubeletUnit
-from agent.host.mounts import MountLine, read_mounts
-from agent.host.reading import read_text
-from agent.host.swap import read_swap
+from agent.host.files import read_text
+from agent.host.kubelet.command_line import KubeletUnit
+from agent.host.kubelet.config import KubeletConfig
+from agent.host.mounts.swap import read_swap
+from agent.host.mounts.table import Mount, read_mounts
+from agent.host.systemd.cgroups import cgroup_version
 
 FIELDS = 6
 SETTING_FROM, REFUSED_FROM = 31, 35  # failCgroupV1 appears, and becomes the default
@@ -110,7 +110,7 @@ def mount_table(facts: Facts) -> Verdict:
     )
 
 
-def _mounts(facts: Facts) -> list[MountLine]:
+def _mounts(facts: Facts) -> list[Mount]:
     return facts.given_mounts or read_mounts(facts.paths.proc / "mounts")
 
 

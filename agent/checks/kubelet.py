@@ -8,8 +8,8 @@ from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
 from agent.core import values
 from agent.core.errors import InputError
-from agent.host.kubelet_config import KubeletConfig, RejectedError
-from agent.host.reading import read_text
+from agent.host.files import read_text
+from agent.host.kubelet.config import KubeletConfig, RejectedError
 
 STOPS = "the kubelet will not start"
 _TOPOLOGY = {

@@ -9,6 +9,7 @@ from agent.checks.verdict import Verdict
 QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
     "Is this node protected?": {
         "agent": holding.agent,
+        "settings": holding.settings,
         "lock": holding.lock,
         "logind-limit": holding.time_limit,
         "kubelet-lock": holding.rival_lock,

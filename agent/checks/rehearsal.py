@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.errors import ApiError, EvictionRefusedError
 from agent.core.pods import Pod
 from agent.core.settings import Settings
 from agent.kube.client import Client
@@ -13,8 +13,6 @@ from agent.kube.inspection import try_watch
 
 TIMEOUT = 20.0
 _GRACE = 30
-_EVICT = "evict pods"
-_BUDGET_ANSWERS = (429, 500)  # one budget says no, or two match: either way we were let in
 
 Request = Callable[[], Awaitable[object]]
 
@@ -43,19 +41,19 @@ async def rehearse(
         name = "cordon the Node" if settings.evict else "label the Node"
         requests[name] = partial(cluster.cordon, unschedulable=settings.evict, exclude=exclude)
     if settings.evict:
-        requests[_EVICT] = partial(on_a_pod, partial(cluster.evict, grace=_GRACE))
+        requests["evict pods"] = partial(on_a_pod, partial(cluster.evict, grace=_GRACE))
         requests["delete pods"] = partial(on_a_pod, partial(cluster.delete, grace=_GRACE))
-    results = await asyncio.gather(*(_attempt(*each) for each in requests.items()))
+    results = await asyncio.gather(*map(_attempt, requests.values()))
     return dict(zip(requests, results, strict=True))
 
 
-async def _attempt(name: str, request: Request) -> ApiError | None:
+async def _attempt(request: Request) -> ApiError | None:
     try:
         await asyncio.wait_for(request(), TIMEOUT)
     except TimeoutError:
         return ApiError("the API server did not answer in time")
-    except ApiRefusedError as error:
-        return None if name == _EVICT and error.status in _BUDGET_ANSWERS else error
+    except EvictionRefusedError:
+        return None  # the request got as far as a budget or a webhook, so it is allowed
     except ApiError as error:
         return error
     return None

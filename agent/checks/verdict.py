@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from agent.core.errors import NodegraceError
+from agent.core.text import some_of
 
 _NAMED = 10
 
@@ -61,5 +62,4 @@ def known(fact: T | NodegraceError) -> T:
 
 
 def listed(names: Collection[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(list(names)[:_NAMED]) + more
+    return some_of(list(names), _NAMED)

@@ -2,16 +2,22 @@
 
 import argparse
 import asyncio
+import contextlib
 from collections import Counter, defaultdict
 
 from agent.checks.facts import Facts, gather
 from agent.checks.questions import QUESTIONS
 from agent.checks.verdict import Status, Verdict, judge
+from agent.cli.main import EXIT_CODES
 from agent.cli.output import print_json, print_table, say, text
 from agent.cli.survey import visit
+from agent.core.errors import NodegraceError, SettingsError
+from agent.core.settings import Settings
 from agent.host.config import load_settings
-from agent.host.mounts import read_mounts
+from agent.host.files import Writer
+from agent.host.mounts.table import read_mounts
 from agent.host.paths import Paths
+from agent.host.store import Store
 
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", Status.SKIP: "dim"}
 
@@ -19,7 +25,12 @@ _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", S
 def main(arguments: argparse.Namespace) -> int:
     paths = Paths.from_environment()
     mounts = read_mounts(arguments.mounts) if arguments.mounts else None
-    facts = Facts(paths, load_settings(paths, arguments.config), mounts)
+    try:
+        facts = Facts(paths, load_settings(paths, arguments.config), mounts)
+    except SettingsError as error:
+        if arguments.config or not (last_good := _last_good_settings(paths)):
+            raise
+        facts = Facts(paths, last_good, mounts, settings_error=error)
     asyncio.run(_gather(facts))
     answers = {question: judge(diagnoses, facts) for question, diagnoses in QUESTIONS.items()}
     verdicts = {name: verdict for answer in answers.values() for name, verdict in answer.items()}
@@ -31,12 +42,20 @@ def main(arguments: argparse.Namespace) -> int:
         _print_fixes(verdicts)
         tally = Counter(verdict.status for verdict in verdicts.values())
         say(", ".join(f"{tally[status]} {status}" for status in _STYLES))
+    if facts.settings_error:
+        return EXIT_CODES[SettingsError]
     return int(any(verdict.status is Status.FAIL for verdict in verdicts.values()))
 
 
+def _last_good_settings(paths: Paths) -> Settings | None:
+    with contextlib.suppress(NodegraceError):
+        return Store(paths.state, Writer()).load_settings()
+    return None
+
+
 async def _gather(facts: Facts) -> None:
-    async with visit(facts.paths, facts.settings) as (site, adapters):
-        await gather(facts, adapters.layout, site.bus, adapters.client, adapters.runtime.cri)
+    async with visit(facts.paths, facts.settings) as (host, adapters):
+        await gather(facts, adapters.layout, host.bus, adapters.client, adapters.runtime.cri)
 
 
 def _as_json(name: str, verdict: Verdict) -> dict[str, str]:

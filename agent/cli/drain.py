@@ -10,12 +10,11 @@ from agent.core.errors import HostError, NotRunningError
 from agent.core.events import Kind
 from agent.core.record import Record
 from agent.core.status import State
-from agent.host.bus import BUS_DAEMON, Bus, Incoming
-from agent.host.control import AGENT, agent_bus, read_status, request_drain
 from agent.host.files import Writer
 from agent.host.paths import Paths
-from agent.host.progress import Progress
-from agent.host.store import Store
+from agent.host.store import Progress, Store
+from agent.host.systemd.agent_interface import AGENT, agent_bus, read_status, request_drain
+from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming
 
 _POLL = 0.5
 _RESTART_WAIT = 30.0  # for an agent that crashes and resumes
@@ -38,8 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
     record = _last_record(paths)
     if arguments.output == "json":
         print_json(as_json(record, paths.boot_id()))
-    elif not record.head.returned and not record.head.shutting_down:
-        unattended = " Or reboot: it undoes itself in 4 minutes." if record.head.whole else ""
+    elif not record.state.returned and not record.state.shutting_down:
+        unattended = " Or reboot: it undoes itself in 4 minutes." if record.state.whole else ""
         say(f"Undo it with 'nodegrace resume'.{unattended}")
     return int(not went_well(record))
 
@@ -81,6 +80,6 @@ async def _until_drained(bus: Bus) -> None:
 def _last_record(paths: Paths) -> Record:
     store = Store(paths.state, Writer())
     record = Progress(paths.run, store).load(paths.boot_id())
-    if not (record := record or store.load_report(max(store.report_numbers(), default=0))):
+    if not (record := record or store.load_last_report()):
         raise HostError("the drain left no record", "See 'journalctl -u nodegrace'.")
     return record

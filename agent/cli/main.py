@@ -43,7 +43,11 @@ def parser() -> argparse.ArgumentParser:
             made.add_argument("-o", "--output", choices=formats, default="table", help=form)
         return made
 
-    command("run", "run the agent", "The systemd unit does this. SIGHUP reloads the settings.")
+    run = command(
+        "run", "run the agent", "The systemd unit does this. SIGHUP reloads the settings."
+    )
+    validate = "only read the settings, and exit 78 if they are bad"
+    run.add_argument("--validate", action="store_true", help=validate)
 
     plan = command("plan", "show what a shutdown would do", "It changes nothing.")
     dump = "plan for the output of 'kubectl get pods -o json' or yaml, and not for this node; "
@@ -74,7 +78,7 @@ def parser() -> argparse.ArgumentParser:
     drain = command(
         "drain",
         "cordon the node and evict its regular pods, with no shutdown",
-        "As in a shutdown, a disruption budget is honoured for half the time at most. "
+        "As in a shutdown, a disruption budget is honoured for a third to a half of the time. "
         "Undo it with 'nodegrace resume'.",
     )
     whole = "run the whole plan, and stop the kubelet; undone if no shutdown follows in 4 minutes"

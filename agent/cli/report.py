@@ -10,8 +10,7 @@ from agent.core.record import Outcome, Record, Result, Trigger
 from agent.core.text import count, seconds
 from agent.host.files import Writer
 from agent.host.paths import Paths
-from agent.host.progress import Progress
-from agent.host.store import Store
+from agent.host.store import Progress, Store
 
 _CAUSES = {
     Trigger.LOGIND: "Shutdown",
@@ -25,10 +24,12 @@ def main(arguments: argparse.Namespace) -> int:
     store, boot_id = Store(paths.state, Writer()), paths.boot_id()
     # The drain in hand is ahead of its saved report, and has none if the disk is full.
     live = Progress(paths.run, store).load(boot_id)
-    numbers = sorted({*store.report_numbers(), *([live.head.number] if live else [])}, reverse=True)
+    numbers = sorted(
+        {*store.report_numbers(), *([live.state.number] if live else [])}, reverse=True
+    )
 
     def load(number: int) -> Record | None:
-        return live if live and live.head.number == number else store.load_report(number)
+        return live if live and live.state.number == number else store.load_report(number)
 
     if arguments.list:
         rows = []
@@ -52,9 +53,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print(record: Record, result: Result) -> None:
-    head = record.head
-    say(f"{_CAUSES[head.trigger]} at {_local(head.started):%Y-%m-%d %H:%M:%S %Z}", "bold")
-    took = f"{seconds(record.seconds)} of {seconds(head.available)}"
+    drain = record.state
+    say(f"{_CAUSES[drain.trigger]} at {_local(drain.started):%Y-%m-%d %H:%M:%S %Z}", "bold")
+    took = f"{seconds(record.seconds)} of {seconds(drain.available)}"
     state = "Still running" if result is Result.RUNNING else result.capitalize()
     say(f"{state} after {took}: {record.summary()}", "bold")
     if result is Result.INTERRUPTED:
@@ -64,23 +65,23 @@ def _print(record: Record, result: Result) -> None:
 
 def went_well(record: Record) -> bool:
     clean = record.outcomes()[Outcome.EXITED] == len(record.pods)
-    return clean and record.head.result is Result.COMPLETED
+    return clean and record.state.result is Result.COMPLETED
 
 
 def as_json(record: Record, boot_id: str) -> dict[str, object]:
-    head = record.head
+    drain = record.state
 
-    def offset(moment: float | None, since: float = head.started_at) -> float | None:
+    def offset(moment: float | None, since: float = drain.started_at) -> float | None:
         return None if moment is None else round(max(0, moment - since), 3)
 
     return {
-        "trigger": head.trigger,
-        "all": head.whole,
+        "trigger": drain.trigger,
+        "all": drain.whole,
         "result": _result(record, boot_id),
-        "bootId": head.boot_id,
-        "startedAt": datetime.fromtimestamp(head.started, UTC).isoformat(timespec="milliseconds"),
+        "bootId": drain.boot_id,
+        "startedAt": datetime.fromtimestamp(drain.started, UTC).isoformat(timespec="milliseconds"),
         "seconds": round(record.seconds, 3),
-        "availableSeconds": head.available,
+        "availableSeconds": drain.available,
         "steps": [
             {
                 "title": step.title,
@@ -101,6 +102,7 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
                 "seconds": round(record.seconds_of(pod), 3),
                 "graceSeconds": pod.grace,
                 "limitedBy": pod.limited_by,
+                "budgetOverridden": pod.budget_overridden,
                 "note": pod.note,
             }
             for pod in record.pods.values()
@@ -120,8 +122,8 @@ def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
         [
             [
                 back,
-                f"{_local(record.head.started):%Y-%m-%d %H:%M:%S}",
-                record.head.trigger,
+                f"{_local(record.state.started):%Y-%m-%d %H:%M:%S}",
+                record.state.trigger,
                 _result(record, boot_id),
                 seconds(record.seconds),
                 record.summary(),
@@ -132,8 +134,8 @@ def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
 
 
 def _result(record: Record, boot_id: str) -> Result:
-    cut_off = record.head.result is Result.RUNNING and record.head.boot_id != boot_id
-    return Result.INTERRUPTED if cut_off else record.head.result
+    cut_off = record.state.result is Result.RUNNING and record.state.boot_id != boot_id
+    return Result.INTERRUPTED if cut_off else record.state.result
 
 
 def _local(epoch: float) -> datetime:

@@ -8,8 +8,8 @@ from agent.cli.output import note, print_json, say
 from agent.core.errors import NeedsRootError, NotRunningError, SettingsError
 from agent.core.settings import Settings
 from agent.host.config import load_settings
-from agent.host.control import agent_bus, request_resume
 from agent.host.paths import Paths
+from agent.host.systemd.agent_interface import agent_bus, request_resume
 
 DIRECT_WAIT = 10.0
 
@@ -34,9 +34,9 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
     if os.geteuid():
         raise NeedsRootError("only root may resume", "Use sudo.")
     # Not at the top: asking the agent needs none of the adapters.
-    from agent.daemon.direct import return_directly
-    from agent.daemon.site import Site
-    from agent.host.journal import Log
+    from agent.daemon.returning import return_without_daemon
+    from agent.daemon.services import HostServices
+    from agent.host.systemd.journal import Log
 
     try:
         settings = load_settings(paths, arguments.config)
@@ -45,5 +45,5 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
         settings = Settings()
     log = Log(paths.journal)
     log.install()
-    await return_directly(Site(paths, log), settings, DIRECT_WAIT)
+    await return_without_daemon(HostServices(paths, log), settings, DIRECT_WAIT)
     return "Nothing of a drain is left on this node"

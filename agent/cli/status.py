@@ -7,8 +7,8 @@ from dataclasses import asdict
 from agent.cli.output import print_json, print_table, text
 from agent.core.status import State, Status
 from agent.core.text import seconds
-from agent.host.control import agent_bus, property_name, read_status
 from agent.host.paths import Paths
+from agent.host.systemd.agent_interface import agent_bus, property_name, read_status
 
 _STYLES = {State.PROTECTED: "green", State.UNPROTECTED: "red", State.DISABLED: "red"}
 
@@ -21,11 +21,13 @@ def main(arguments: argparse.Namespace) -> int:
         time = f"{seconds(status.available_seconds)} of {seconds(status.wanted_seconds)} wanted"
         rows = [
             ("State", text(status.summary, _STYLES.get(status.state, "yellow"))),
+            ("Phase", status.phase),
             ("Node", status.node or "not known yet"),
             ("Lock", "held" if status.lock_held else "not held"),
             ("Time", time),
             ("Pods", status.pods),
             ("API server", status.api),
+            ("Settings", text(status.settings, "" if status.settings == "ok" else "red")),
             ("cgroup", f"v{status.cgroup_version}"),
             ("Version", status.version),
         ]

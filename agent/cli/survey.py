@@ -8,11 +8,11 @@ from agent.core.errors import ApiError, HostError
 from agent.core.pods import Pod
 from agent.core.settings import Settings
 from agent.daemon.adapters import Adapters
-from agent.daemon.site import Site
-from agent.host.discovery import discover
-from agent.host.journal import Log
-from agent.host.logind import Logind
+from agent.daemon.services import HostServices
+from agent.host.kubelet.discovery import discover
 from agent.host.paths import Paths
+from agent.host.systemd.journal import Log
+from agent.host.systemd.logind import Logind
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,22 @@ class Survey:
 
 
 @contextlib.asynccontextmanager
-async def visit(paths: Paths, settings: Settings) -> AsyncIterator[tuple[Site, Adapters]]:
+async def visit(paths: Paths, settings: Settings) -> AsyncIterator[tuple[HostServices, Adapters]]:
     """The bus is connected if it can be."""
-    site = Site(paths, Log(paths.journal))
-    adapters = Adapters(paths, site.systemd, settings, discover(paths, settings, site.store))
+    host = HostServices(paths, Log(paths.journal))
+    adapters = Adapters(paths, host.systemd, settings, discover(paths, settings, host.store))
     try:
         with contextlib.suppress(HostError):
-            await site.bus.connect()
-        yield site, adapters
+            await host.bus.connect()
+        yield host, adapters
     finally:
-        site.bus.close()
+        host.bus.close()
         await adapters.close()
 
 
 async def survey(paths: Paths, settings: Settings) -> Survey:
-    async with visit(paths, settings) as (site, adapters):
+    async with visit(paths, settings) as (host, adapters):
         limit = None
         with contextlib.suppress(HostError):
-            limit = await Logind(site.bus).limit()
-        return Survey(*await adapters.survey(site.store), limit)
+            limit = await Logind(host.bus).limit()
+        return Survey(*await adapters.survey(host.store), limit)

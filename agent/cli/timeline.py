@@ -76,7 +76,7 @@ def _bar(record: Record, pod: PodEntry, width: int) -> Text:
     if pod.began_at is None:
         return Text(" " * width)
     cell = max(record.seconds, 0.1) / width
-    began = max(0, pod.began_at - record.head.started_at)
+    began = max(0, pod.began_at - record.state.started_at)
     start = min(width - 1, int(began / cell))
     used = min(width - start, max(1, round(record.seconds_of(pod) / cell)))
     given = pod.grace if pod.outcome is Outcome.EXITED else 0  # the others had none to spare

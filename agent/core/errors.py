@@ -40,12 +40,24 @@ class ApiError(NodegraceError):
 
 
 class ApiUnreachableError(ApiError):
-    """There was no usable answer, and any other request would fare the same."""
+    """There was no usable answer, and any other request would fare the same just now."""
 
 
 class ApiRefusedError(ApiError):
     """The API server answered, and said no."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(
+        self, status: int, message: str, causes: tuple[str, ...] = (), retry_after: float = 0
+    ) -> None:
         super().__init__(f"{message} (HTTP {status})")
         self.status = status
+        self.causes = causes
+        self.retry_after = retry_after  # seconds; 0 if the server named none
+
+
+class EvictionRefusedError(ApiError):
+    """A disruption budget or an admission webhook forbids the eviction, for now."""
+
+    def __init__(self, message: str, *, by_budget: bool) -> None:
+        super().__init__(message)
+        self.by_budget = by_budget

@@ -41,7 +41,7 @@ class Step:
 
     def grace(self, pod: Pod, left: float) -> int:
         """The least of the pod's own grace, its band's and what the step has left."""
-        # The nudge keeps 9.999999, from shrinking or sharing, at 10.
+        # Shrinking and sharing can turn 10 into 9.999999, which must not be rounded down to 9.
         return max(1, math.floor(min(_asks(pod, self.most), left) + 1e-6))
 
 
@@ -88,7 +88,7 @@ def make_plan(
         if pod.status.finished or not settings.enabled:
             continue
         role = role_of(pod, settings.rules, settings.trusted_namespaces)
-        movable = role is Role.WORKLOAD and pod.replaceable
+        movable = role is Role.WORKLOAD and (pod.replaceable or pod.migrates)
         if movable and settings.evict and pod.uid not in in_place:
             to_evict.add(pod.uid)
         rank = (control_plane_rank(pod) or 0) if role is Role.CONTROL_PLANE else 0
@@ -112,6 +112,16 @@ def make_plan(
         for place in floors
     )
     return Plan(steps, settings.total * scale, available, scale)
+
+
+def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
+    """The pods that a drain without `--all` would evict, other than those already going."""
+    return [
+        pod
+        for step in make_plan(pods, settings).steps
+        for pod in step.pods
+        if pod.uid in step.to_evict and not step.critical and not pod.status.terminating
+    ]
 
 
 def band_of(pod: Pod, bands: Sequence[Band]) -> Band:

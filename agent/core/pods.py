@@ -1,9 +1,13 @@
 """What the agent knows of a pod, which is never its environment, commands or hooks."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
+
+_ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
+_NEVER_REPLACE = (None, "DaemonSet", "Node", "Pod")
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,7 @@ class PodStatus:
     terminating: bool = False
     ready: bool = False
     container_ids: dict[str, str] = field(default_factory=dict)  # ID to name
+    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Pod:
     controller: str | None = None  # its kind
     static_uid: str | None = None  # a static pod's UID on the node; `uid` is its mirror's
     pinned: bool = False  # a replacement would land here again, cordon or not
-    restarts: bool = True
+    restarts: bool = True  # its restartPolicy is Always
     host_access: bool = False
     csi_plugin: bool = False
     persistent: bool = False  # it has persistent volumes
@@ -57,8 +62,17 @@ class Pod:
     @property
     def replaceable(self) -> bool:
         """Whether deleting the pod makes a controller start another one elsewhere."""
-        owned = self.controller not in (None, "DaemonSet", "Node")
-        return owned and self.in_api and not self.static and not self.pinned
+        # The run-once pod of a controller such as Argo or Spark is not made again, and its object
+        # is the only record of the run.
+        replaced = self.controller in _ALWAYS_REPLACE or (
+            self.controller not in _NEVER_REPLACE and self.restarts and not self.migrates
+        )
+        return replaced and self.in_api and not self.static and not self.pinned
+
+    @property
+    def migrates(self) -> bool:
+        """Whether it is a KubeVirt launcher. An eviction moves its machine; a deletion ends it."""
+        return self.controller == "VirtualMachineInstance" and self.in_api and not self.static
 
 
 @dataclass(frozen=True)
@@ -66,3 +80,20 @@ class Container:
     id: str
     name: str
     has_hook: bool = False
+
+
+def join_pod_lists(from_api: Iterable[Pod], from_runtime: Iterable[Pod]) -> list[Pod]:
+    """One pod for each UID on the node, as the API server shows it if it does.
+
+    Anyone who can create a pod can annotate it as the mirror of another, such as etcd. So a mirror
+    counts only if the sandbox with that UID bears its name.
+    """
+    sandboxes = {pod.local_uid: pod for pod in from_runtime}
+    joined: dict[str, Pod] = {}
+    # With no sandbox to decide, a UID beats a claim to it, and kube-system beats a tenant.
+    for pod in sorted(from_api, key=lambda pod: (pod.static, pod.namespace != "kube-system")):
+        sandbox = sandboxes.get(pod.local_uid)
+        forged = pod.static and (pod.local_uid in joined or (sandbox and sandbox.ref != pod.ref))
+        genuine = replace(pod, static_uid=None, controller=None) if forged else pod
+        joined.setdefault(genuine.local_uid, genuine)
+    return list((sandboxes | joined).values())

@@ -3,6 +3,8 @@
 import enum
 from dataclasses import dataclass
 
+from agent.core.phases import Phase
+
 
 class State(enum.StrEnum):
     PROTECTED = "protected"
@@ -25,3 +27,5 @@ class Status:
     api: str  # "ok", or what is wrong
     cgroup_version: int
     version: str
+    settings: str = "ok"  # or why the file is not in use
+    phase: str = Phase.IDLE.value

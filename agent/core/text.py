@@ -1,5 +1,7 @@
 """Wording shared by the journal and the commands."""
 
+from collections.abc import Sequence
+
 
 def printable(text: str) -> str:
     """Escape whatever could move a terminal's cursor or forge a line of the log."""
@@ -14,3 +16,8 @@ def seconds(value: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agent.core.plan import Plan, Step
-from agent.core.record import Head
+from agent.core.plan import LONG_FLOOR, Plan, Step
+from agent.core.record import DrainState
 
 # Each of these comes out of the margin, and shrinks with it.
 RELEASE = 3.0  # for the last kills to work, and for the report and the log
@@ -23,16 +23,20 @@ class Window:
     used: float = 0  # of `left`; the rest of the step's duration was latency
 
     def claim(self, seconds: float) -> None:
+        """Count this much of the step as used on purpose, and so not as latency."""
         self.used = min(self.left, max(self.used, seconds))
 
     def patience_at(self, grace: int) -> float:
-        """How long an eviction may be put off: half the step, while the grace still fits."""
-        return self.opened_at + min(self.left / 2, self.left - grace)
+        """Until when a refused eviction is tried again.
+
+        That is a third of the step whatever the pod's grace, and half while the grace still fits.
+        """
+        return self.opened_at + max(self.left / 3, min(self.left / 2, self.left - grace))
 
 
 @dataclass(frozen=True)
 class Timetable:
-    head: Head
+    head: DrainState
     plan: Plan
 
     @property
@@ -50,10 +54,13 @@ class Timetable:
     def window(
         self, step: Step, later: Sequence[Step], opened_at: float, resumed_at: float = 0
     ) -> Window:
-        # Latency is charged to the margin and not to `spent`, until this bound says that
-        # the margin is gone.
+        # Latency is paid from the margin, and is not counted in `spent`. Once the margin is gone,
+        # this bound is what protects the later steps.
         bound_at = self._latest_start(later)
-        left = min(self.plan.left_for(step, self.head.spent, later), max(0, bound_at - opened_at))
+        # Pods that could not be evicted come after a step that may have used up all their time.
+        least = min(step.guarantee, LONG_FLOOR * self.plan.scale)
+        left = max(least, self.plan.left_for(step, self.head.spent, later))
+        left = min(left, max(0, bound_at - opened_at))
         kill_at = min(opened_at + left + LATENESS * self.plan.scale, bound_at)
         kill_at = min(max(kill_at, opened_at + 1, resumed_at + 1), self.last_kill_at)
         return Window(opened_at, left, kill_at, min(kill_at + self._dying, self.give_up_at))

@@ -2,14 +2,14 @@
 
 from agent.core.errors import ApiError, ContainerError, HostError
 from agent.core.layout import Layout
-from agent.core.pods import Pod
+from agent.core.pods import Pod, join_pod_lists
 from agent.core.settings import Settings
-from agent.host.kubelet import Kubelet
-from agent.host.network import why_unreachable
+from agent.host.kubelet.process import Kubelet
+from agent.host.mounts.volumes import Volumes
+from agent.host.network.routes import why_unreachable
 from agent.host.paths import Paths
 from agent.host.store import Store
-from agent.host.systemd import Systemd
-from agent.host.volumes import Volumes
+from agent.host.systemd.manager import Systemd
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
 from agent.kube.watch import list_pods
@@ -34,7 +34,7 @@ class Adapters:
 
     async def survey(self, store: Store) -> tuple[list[Pod], ApiError | None]:
         """The pods that a drain would find now, and why the API server is not their source."""
-        failure = None
+        failure, sandboxes = None, []
         try:
             pods, _ = await list_pods(self.client)
         except ApiError as error:
@@ -44,9 +44,9 @@ class Adapters:
             except HostError:
                 pods = []
         try:
-            pods += await self.runtime.pods({pod.local_uid for pod in pods})
+            sandboxes = await self.runtime.pods({pod.uid for pod in pods if not pod.static})
         except ContainerError as error:
             if failure and not pods:
                 both = f"cannot list the pods: {failure.message}, and {error.message}"
                 raise ApiError(both, failure.hint) from error
-        return pods, failure
+        return join_pod_lists(pods, sandboxes), failure

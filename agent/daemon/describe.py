@@ -3,16 +3,19 @@
 from dataclasses import replace
 
 from agent import __version__
-from agent.core.record import Result
+from agent.core.phases import KubeletState, Phase
+from agent.core.plan import regular_evictions
 from agent.core.settings import Settings
 from agent.core.status import State, Status
-from agent.core.text import count, printable, seconds
-from agent.daemon.conductor import Conductor
-from agent.daemon.guard import Guard
+from agent.core.text import count, printable, seconds, some_of
+from agent.daemon.coordinator import DrainCoordinator
 from agent.daemon.inventory import Inventory
+from agent.daemon.watcher import ShutdownWatcher
+
+_UNDO = "Undo it with 'nodegrace resume'"
 
 
-def not_running(settings: Settings, cgroup_version: int) -> Status:
+def not_running(settings: Settings, cgroup_version: int, settings_problem: str = "") -> Status:
     return Status(
         state=State.UNPROTECTED,
         summary="Not running",
@@ -24,37 +27,54 @@ def not_running(settings: Settings, cgroup_version: int) -> Status:
         api="not reached",
         cgroup_version=cgroup_version,
         version=__version__,
+        settings=printable(settings_problem) or "ok",
     )
 
 
 def describe(
-    cgroup_version: int, guard: Guard, inventory: Inventory, conductor: Conductor
+    base: Status, watcher: ShutdownWatcher, inventory: Inventory, coordinator: DrainCoordinator
 ) -> Status:
-    base = not_running(conductor.settings, cgroup_version)
+    """`base` is what `not_running` gives."""
     status = replace(
         base,
-        lock_held=guard.lock.held,
-        available_seconds=min(guard.limit, base.wanted_seconds),
+        lock_held=watcher.lock.held,
+        available_seconds=min(watcher.limit, base.wanted_seconds),
         node=inventory.node,
         pods=sum(not pod.status.finished for pod in inventory.watch.pods.values()),
         api=printable(inventory.problem) or "ok",
+        phase=(coordinator.record.state.phase if coordinator.record else Phase.IDLE).value,
     )
-    state, summary = _state(status, guard, conductor)
+    state, summary = _readiness(status, watcher, coordinator.settings)
+    if (drain := coordinator.active) and coordinator.record:
+        if drain.phase is not Phase.DRAINED:
+            state, summary = State.DRAINING, f"Draining, for up to {seconds(drain.available)}"
+        elif drain.shutting_down:
+            state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}"
+        elif still_there := _not_drained(inventory, coordinator.settings, whole=drain.whole):
+            summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
+        else:
+            state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
+    if status.settings != "ok":
+        summary += "; the settings file is bad, so the last good settings apply"
     return replace(status, state=state, summary=printable(summary))
 
 
-def _state(status: Status, guard: Guard, conductor: Conductor) -> tuple[State, str]:
-    if (head := conductor.active) and conductor.record:
-        if head.result is Result.RUNNING:
-            return State.DRAINING, f"Draining, for up to {seconds(head.available)}"
-        then = "" if head.shutting_down else ". Undo it with 'nodegrace resume'"
-        return State.DRAINED, f"Drained: {conductor.record.summary()}{then}"
-    if not conductor.settings.enabled:
+def _not_drained(inventory: Inventory, settings: Settings, *, whole: bool) -> str:
+    if whole:
+        restarted = inventory.adapters.kubelet.observe() is KubeletState.RUNNING
+        return "the kubelet is running" if restarted else ""
+    refs = [pod.ref for pod in regular_evictions(inventory.watch.pods.values(), settings)]
+    return f"the node has {count(len(refs), 'replaceable pod')} ({some_of(refs)})" if refs else ""
+
+
+def _readiness(status: Status, watcher: ShutdownWatcher, settings: Settings) -> tuple[State, str]:
+    """What would become of a shutdown."""
+    if not settings.enabled:
         return State.DISABLED, "Draining is off: the settings give pods 0s"
-    if guard.standby:
+    if watcher.standby:
         return State.STANDBY, "Standing by: the kubelet's own graceful shutdown is on"
-    if guard.problem or not status.lock_held:
-        return State.UNPROTECTED, f"Unprotected: {guard.problem or 'no inhibitor lock'}"
+    if watcher.problem or not status.lock_held:
+        return State.UNPROTECTED, f"Unprotected: {watcher.problem or 'no inhibitor lock'}"
     summary = (
         f"Protecting {count(status.pods, 'pod')}, for up to {seconds(status.available_seconds)}"
     )

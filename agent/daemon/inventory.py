@@ -12,13 +12,13 @@ from agent.core.layout import Layout
 from agent.core.roles import labels_used
 from agent.core.settings import Settings
 from agent.daemon.adapters import Adapters
-from agent.drain.waiting import by, now
-from agent.host.discovery import complete, observe
+from agent.host.kubelet.discovery import complete, observe
 from agent.host.paths import Paths
 from agent.host.store import Store
-from agent.host.systemd import Systemd
-from agent.host.trouble import Trouble
+from agent.host.systemd.manager import Systemd
 from agent.kube.watch import PodWatch
+from agent.system.waiting import now, until_deadline
+from agent.system.warn_once import WarnOnce
 
 GATHER = 1.0  # changes come in bursts
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
@@ -33,7 +33,7 @@ class Inventory:
         self._settings = self._applied = settings
         self._unsaved, self._unprepared = asyncio.Event(), asyncio.Event()
         self._hurry = asyncio.Event()  # cuts the pause before the next watch short
-        self._api_trouble = Trouble()
+        self._api_warning = WarnOnce()
         self._users: set[asyncio.Task[None]] = set()
         self.watch = PodWatch(_or_none(store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(store.load_layout) or Layout()
@@ -64,6 +64,7 @@ class Inventory:
 
     async def thaw(self) -> None:
         self.frozen = False
+        self.adapters.volumes.forget()
         await self.reconfigure(self._settings)
 
     async def rediscover(self) -> None:
@@ -82,7 +83,7 @@ class Inventory:
             await old.close()
 
     def _discover(self) -> Layout:
-        # Saved for a start at which the kubelet is down, as after a crash in mid-drain.
+        # The layout is saved, since the kubelet is down if the agent restarts in mid-drain.
         if seen := observe(self._paths):
             self._seen = seen
             self._store.save_layout(seen)
@@ -95,12 +96,12 @@ class Inventory:
             self._hurry.clear()
             error = await self._using_adapters(self.watch.follow(self.adapters.client))
             if now() - began_at > LONGEST_PAUSE and not self.problem:
-                pause = 0  # one broken stream is no news
+                pause = 0  # one broken stream after a long healthy one is not worth a warning
             if error and pause:
                 await self._lost_the_api(error)
             if error and not self._hurry.is_set():
                 self.attempted.set()
-            hurried = await by(now() + pause, self._hurry.wait())
+            hurried = await until_deadline(now() + pause, self._hurry.wait())
             pause = FIRST_PAUSE if hurried else min(LONGEST_PAUSE, pause * 2 or FIRST_PAUSE)
 
     async def _using_adapters(self, work: Coroutine[Any, Any, None]) -> BaseException | None:
@@ -118,7 +119,7 @@ class Inventory:
         self.problem = _explain(error)
         self.on_change()
         if not self.frozen:  # a drain says so itself
-            self._api_trouble.report(f"Cannot watch the node's pods: {self.problem}")
+            self._api_warning.report(f"Cannot watch the node's pods: {self.problem}")
             await self.rediscover()
 
     def _on_pods_changed(self) -> None:
@@ -128,7 +129,7 @@ class Inventory:
             self.attempted.set()
             if self.problem:
                 self.node, self.problem = self.adapters.client.known_name, ""
-                self._api_trouble.clear("Watching the node's pods again")
+                self._api_warning.clear("Watching the node's pods again")
                 self.on_change()
 
     async def _keep_saved(self) -> None:
@@ -141,17 +142,17 @@ class Inventory:
             await asyncio.sleep(GATHER)
 
     async def _keep_prepared(self) -> None:
-        trouble = Trouble()
+        warning = WarnOnce()
         while True:
             self._unprepared.clear()
             if self.frozen:
                 await self._unprepared.wait()
             elif error := await self._using_adapters(self.adapters.runtime.prepare()):
-                trouble.report(f"Cannot list the node's containers: {_explain(error)}")
+                warning.report(f"Cannot list the node's containers: {_explain(error)}")
                 await self.rediscover()
-                await by(now() + LONGEST_PAUSE, self._unprepared.wait())
+                await until_deadline(now() + LONGEST_PAUSE, self._unprepared.wait())
             else:
-                trouble.clear("The container runtime answers again")
+                warning.clear("The container runtime answers again")
                 await self._unprepared.wait()
             await asyncio.sleep(GATHER)
 

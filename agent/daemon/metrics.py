@@ -41,11 +41,14 @@ class _Snapshot:
         yield _gauge("protected", "Whether a shutdown is drained.", status.state in _COVERED)
         yield _gauge("available_seconds", "The time that a drain gets.", status.available_seconds)
         yield _gauge("wanted_seconds", "The time that the settings ask.", status.wanted_seconds)
+        yield _gauge(
+            "settings_valid", "Whether the settings file is good.", status.settings == "ok"
+        )
         if not last:
             return
-        started = last.head.started
+        started = last.state.started
         yield _gauge("last_drain_start_time_seconds", "When the last drain began.", started)
-        if last.head.result is not Result.RUNNING:
+        if last.state.result is not Result.RUNNING:
             yield _gauge("last_drain_end_time_seconds", "When it ended.", started + last.seconds)
             name, about = "nodegrace_last_drain_pods", "Its pods, by outcome."
             pods = GaugeMetricFamily(name, about, labels=["outcome"])

@@ -1,1 +1,1 @@
-"""Runs a plan against a deadline: evict, stop in place, record."""
+"""Runs a plan against a deadline. `run.py` has the phases, and is the place to start reading."""

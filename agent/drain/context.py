@@ -1,117 +1,94 @@
-"""What the parts of one drain share."""
+"""What the parts of one drain share, and what the parts of one pod's termination share."""
 
-import asyncio
+import functools
+import time
 from dataclasses import dataclass
 
 import structlog
 
-from agent.core.errors import HostError
 from agent.core.events import Kind
+from agent.core.phases import Phase
 from agent.core.plan import Step
 from agent.core.pods import Pod
 from agent.core.record import PodEntry, Record
 from agent.core.settings import Settings
 from agent.core.timetable import Window
-from agent.drain.gate import ApiGate
+from agent.drain.api import ApiAccess
 from agent.drain.ports import Ports
-from agent.drain.waiting import Errands, now
+from agent.system.waiting import BackgroundTasks, now
 
 log = structlog.get_logger()
 
 
-class Context:
+class Drain:
     def __init__(self, ports: Ports, settings: Settings, record: Record) -> None:
         self.ports = ports
         self.settings = settings
         self.record = record
-        self.head = record.head
-        self.scale = min(1, self.head.available / settings.wanted)
-        self.errands = Errands()
-        self.api = ApiGate(ports, self.errands, self.head.available)
-        self.kubelet_stopped = asyncio.Event()
-        self.unsignalled: set[str] = set()  # UIDs of pods that the kubelet never saw evicted
-        self._restart_owed = self.head.restart_kubelet  # by an earlier drain
-        self._kubelet_state: asyncio.Task[object] | None = None
-        self._stopping: asyncio.Task[object] | None = None
+        self.state = record.state
+        self.scale = min(1, self.state.plan_limit / settings.wanted)
+        self.api = ApiAccess(ports, self.state.plan_limit)
+        self.background = BackgroundTasks()
+        # Each holds UIDs on the node. A restarted agent can work them out again.
+        self.finished: set[str] = set()  # nothing more is to be done for these
+        self.handed_over: set[str] = set()  # the evicting phase leaves these to the next
+        self.taken_over: set[str] = set()  # the kubelet did not end these in time
+        self.released: set[str] = set()  # not UIDs, but volumes that have left `volumesInUse`
 
-    async def kubelet_state(self) -> str:
-        """As it was before the drain touched it."""
-        if not self._kubelet_state:
-            self._kubelet_state = self.errands.start("ask systemd", self._ask_kubelet_state())
-        return str(await asyncio.shield(self._kubelet_state))
+    @property
+    def kubelet_is_working(self) -> bool:
+        """Whether the phase is one in which the kubelet ends evicted pods."""
+        return not self.state.phase.is_after(Phase.EVICTING)
 
-    async def stop_kubelet(self) -> None:
-        if not self._stopping:
-            self._stopping = self.errands.start("stop the kubelet", self._stop_kubelet())
-        await self.kubelet_stopped.wait()
-
-    def pause_kubelet(self) -> bool:
-        """On record as a stop, so that after a crash or a cancellation it is not left frozen."""
-        if self._stopping or not self.ports.pauser:
-            return False
-        self._note_kubelet(stopped=True)
-        if not (paused := self.ports.pauser.pause()):
-            self._note_kubelet(stopped=False)
-        return paused
-
-    def unpause_kubelet(self) -> bool:
-        """False if it is being stopped by now."""
-        if self._stopping or not self.ports.pauser:
-            return False
-        self.ports.pauser.unpause()
-        self._note_kubelet(stopped=False)
-        return True
+    def save(self, entry: PodEntry | None = None) -> None:
+        """Put a pod's entry, or else the drain's state, where a restarted agent finds it."""
+        if entry:
+            self.ports.progress.note_pod(self.record, entry)
+        else:
+            self.ports.progress.note(self.record)
 
     def post_event(
         self, reason: str, message: str, pod: Pod | None = None, *, warning: bool = False
     ) -> None:
-        request = self.ports.cluster.post_event(reason, message, pod, warning=warning)
-        self.api.beside("post an Event", request)
+        key = format(time.time_ns(), "x")  # so that a second try adds no second Event
+        post = self.ports.cluster.post_event
+        self.api.update(
+            "post an Event", functools.partial(post, reason, message, pod, warning=warning, key=key)
+        )
 
-    def _note_kubelet(self, *, stopped: bool) -> None:
-        self.head.restart_kubelet = stopped or self._restart_owed
-        self.head.kubelet_stopped_at = now() if stopped else None
-        self.ports.progress.note(self.record)
-
-    async def _ask_kubelet_state(self) -> str:
+    async def aclose(self) -> None:
         try:
-            return await self.ports.kubelet.state()
-        except HostError:
-            return "active"
-
-    async def _stop_kubelet(self) -> None:
-        try:
-            if self.head.kubelet_stopped_at is None:
-                self.head.restart_kubelet |= await self.kubelet_state() not in (
-                    "inactive",
-                    "failed",
-                )
-                self.head.kubelet_stopped_at = now()
-                self.ports.progress.note(self.record)  # first, so that a crash cannot lose it
-            log.info(await self.ports.kubelet.stop(), kind=Kind.KUBELET_STOPPED)
-        except HostError as error:
-            message = f"Could not stop the kubelet, so it may restart containers: {error}"
-            log.warning(message, kind=Kind.DEGRADED)
+            await self.api.close("the drain is over")
         finally:
-            self.kubelet_stopped.set()
+            await self.background.close()
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One pod's turn to stop."""
+class PodTermination:
+    """One pod being stopped, within one step's share of the time."""
 
-    drain: Context
+    drain: Drain
     step: Step
     window: Window
     pod: Pod
     entry: PodEntry
 
     def save(self) -> None:
-        self.drain.ports.progress.note_pod(self.entry)
+        self.drain.save(self.entry)
 
     def current(self) -> Pod | None:
         """The pod as the API server last showed it."""
         return self.drain.ports.watch.pods.get(self.pod.uid)
+
+    def is_going(self) -> bool:
+        """Whether the API server shows it as deleted, or as ended by itself."""
+        return not (pod := self.current()) or pod.status.terminating or pod.status.finished
+
+    def route_through_runtime(self) -> None:
+        """From now on the runtime may signal it, so the agent must not do so directly."""
+        if not self.entry.via_runtime:
+            self.entry.via_runtime = True
+            self.save()
 
     def begin(self, how: str) -> None:
         self.entry.began_at = self.entry.began_at or now()

@@ -1,148 +1,159 @@
-"""Evict a pod, and see that the kubelet really ends it."""
+"""Evict a pod within its disruption budget, and see that the kubelet really ends it."""
 
 import asyncio
+import enum
 
-from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
 from agent.core.events import Kind
 from agent.core.plan import Method
-from agent.core.pods import Container
-from agent.drain.context import Turn
+from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN
+from agent.drain.context import PodTermination
+from agent.drain.steps import set_grace
 from agent.drain.stop import AFTER_HOOK, all_exited, running, stop_in_place, terminate
-from agent.drain.waiting import by, first, now, sleep_until
+from agent.system.waiting import first_done, now, sleep_until, until_deadline
 
 _RETRY = 1.0
 _WATCH_LAG = 1.0
+_SLOW_ANSWER = 6.0  # within a step's allowance for latency, so that it costs the pod no grace
 _MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer exists
 
 
-async def evict(turn: Turn) -> list[Container]:
-    """Returns the containers that were seen to stop."""
-    drain, entry = turn.drain, turn.entry
-    kubelet_ran = not drain.kubelet_stopped.is_set()
-    # Even a request that fails here may have landed, and set the kubelet going.
-    maybe_signalled = entry.deleted or turn.pod.status.terminating
-    maybe_signalled |= kubelet_ran and not drain.api.lost
-    maybe_signalled &= turn.pod.uid not in drain.unsignalled
-    if not entry.deleted:
-        await _delete_or_explain(turn)
+class _Ending(enum.Enum):
+    BY_KUBELET = enum.auto()
+    KUBELET_NEVER_HEARD = enum.auto()
+    OVERDUE = enum.auto()
+
+
+async def evict_through_kubelet(task: PodTermination) -> bool:
+    """Whether the pod has stopped. If not, it is for the in-place phase to stop."""
+    # An eviction that times out may still be accepted, and the kubelet then sends SIGTERM.
+    task.route_through_runtime()
+    if not task.entry.deleted and not await _try_to_evict(task):
+        return False
+    task.begin("evicted")
+    ending = await first_done(_ended_by_kubelet(task), _never_heard(task), _overdue(task))
+    if ending is _Ending.OVERDUE:
+        # The runtime signals a container only once, so taking over early does no harm.
+        task.drain.taken_over.add(task.entry.uid)
+        await terminate(task, now(), hooks=False)
+    return ending is not _Ending.KUBELET_NEVER_HEARD
+
+
+async def evict_and_stop_in_place(task: PodTermination) -> bool:
+    """With the kubelet stopped, an eviction only starts the pod's replacement."""
+    entry = task.entry
+    if task.pod.in_api and not entry.deleted and task.is_going():
+        task.route_through_runtime()  # somebody deleted it while the kubelet ran
+    wanted = task.step.method(task.pod) is entry.method is Method.EVICT
+    if wanted and not entry.deleted:
+        await _try_to_evict(task)
     if not entry.deleted:
         entry.method = Method.STOP
-    elif kubelet_ran:
-        return await _supervise(turn)
-    return await stop_in_place(turn, maybe_signalled=maybe_signalled)
+    await stop_in_place(task)
+    return True
 
 
-async def _delete_or_explain(turn: Turn) -> None:
-    drain, window = turn.drain, turn.window
-    # Past this, what is left of the step is better spent on stopping the pod in place.
-    gives_up_at = (window.patience_at(turn.entry.grace) + window.kill_at) / 2
-    gives_up_at = min(gives_up_at, max(window.kill_at - turn.entry.grace, now() + 1))
+async def send_eviction(task: PodTermination) -> None:
+    """One request, with no waiting for a budget."""
+    drain, entry = task.drain, task.entry
+    if task.pod.persistent and not entry.volumes:
+        entry.volumes = drain.ports.volumes.attachments(task.pod)
+        task.save()
+    asked_at = now()
+    await drain.api.call(lambda: drain.ports.cluster.evict(task.pod, entry.grace))
+    if entry.via_runtime and drain.kubelet_is_working:
+        # The kubelet may hear of it long before a slow answer gets back here.
+        entry.began_at = entry.began_at or asked_at
+    entry.deleted = True
+    task.save()
+
+
+async def _try_to_evict(task: PodTermination) -> bool:
+    """Whether the pod's deletion was accepted. Without `--all`, a failure is raised."""
+    drain, window, entry = task.drain, task.window, task.entry
+    patience_at = window.patience_at(entry.grace)
+    # Past this moment, what is left of the step is better spent on stopping the pod in place.
+    gives_up_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
     try:
-        if not await by(gives_up_at, _delete(turn)):
+        if not await until_deadline(max(gives_up_at, now() + 1), _delete(task, patience_at)):
             raise ApiError("the API server did not answer in time")
     except ApiError as error:
-        if not drain.head.whole:
+        if not drain.state.whole:
             raise
-        if not drain.api.lost:
-            turn.warn(Kind.DEGRADED, f"could not be evicted, so it stops in place: {error}")
-            await _let_the_others_finish(turn)
-        return
-    turn.entry.deleted = True
-    if drain.kubelet_stopped.is_set():
-        turn.save()  # nothing ends it until it is stopped in place
-    else:
-        turn.begin("evicted")
+        if not drain.api.lost:  # or else it is tried again in the next phase
+            task.warn(Kind.DEGRADED, f"could not be evicted, so it stops in place: {error}")
+            entry.method = Method.STOP
+            task.save()
+        return False
+    entry.deleted = True
+    task.save()
+    return True
 
 
-async def _delete(turn: Turn) -> None:
-    api, cluster, grace = turn.drain.api, turn.drain.ports.cluster, turn.entry.grace
-    if _going(turn):
-        return
+async def _delete(task: PodTermination, patience_at: float) -> None:
+    api, cluster, pod = task.drain.api, task.drain.ports.cluster, task.pod
     try:
-        if not await _evict_within_budget(turn):
-            await api.attempt("mark a pod as disrupted", cluster.mark_disrupted(turn.pod))
-            await api.call(cluster.delete(turn.pod, grace))
+        if not (refusal := await _evict_patiently(task, patience_at)):
+            return
+        if pod.migrates:
+            raise ApiError(f"its virtual machine did not migrate in time: {refusal}")
+        task.warn(Kind.BUDGET_OVERRIDDEN, f"no time is left to wait, so deleting it: {refusal}")
+        task.entry.add_note(BUDGET_OVERRIDDEN if refusal.by_budget else WEBHOOK_OVERRIDDEN)
+        task.save()
+        await api.attempt("mark a pod as disrupted", lambda: cluster.mark_disrupted(pod))
+        await api.call(lambda: cluster.delete(pod, task.entry.grace))
     except ApiRefusedError as error:
-        if error.status not in _MAYBE_GONE or not await by(now() + _WATCH_LAG, _seen_going(turn)):
+        maybe_gone = error.status in _MAYBE_GONE
+        if not (maybe_gone and await until_deadline(now() + _WATCH_LAG, _seen_going(task))):
             raise
 
 
-async def _evict_within_budget(turn: Turn) -> bool:
-    """False if a disruption budget still forbids it when there is no more time to wait."""
-    drain, window, grace = turn.drain, turn.window, turn.entry.grace
-    patience_at, announced = window.patience_at(grace), False
-    while True:
-        asked_at = now()
+async def _evict_patiently(task: PodTermination, patience_at: float) -> EvictionRefusedError | None:
+    """Returns the refusal that still stands at `patience_at`, if one does."""
+    window, entry, announced = task.window, task.entry, False
+    while not task.is_going():
         try:
-            await drain.api.call(drain.ports.cluster.evict(turn.pod, grace))
-        except ApiRefusedError as error:
-            two_budgets = error.status == 500 and "PodDisruptionBudget" in error.message
-            if error.status != 429 and not two_budgets:
-                raise
+            await send_eviction(task)
+        except EvictionRefusedError as refusal:
             if now() >= patience_at:
-                turn.warn(
-                    Kind.BUDGET_OVERRIDDEN, f"no time is left to wait, so deleting it: {error}"
-                )
-                turn.entry.note = "its disruption budget was overridden"
-                return False
+                return refusal
             if not announced:
                 announced = True
-                turn.warn(Kind.BUDGET_WAITING, f"eviction refused, so waiting: {error}")
-            await sleep_until(min(now() + _RETRY, patience_at))
-            window.claim(now() - window.opened_at + grace)
+                task.warn(Kind.BUDGET_WAITING, f"eviction refused, so waiting: {refusal}")
         else:
-            # The kubelet may hear of it long before a slow answer gets back here.
-            turn.entry.began_at = turn.entry.began_at or asked_at
-            return True
-
-
-async def _let_the_others_finish(turn: Turn) -> None:
-    """Stopping the kubelet for one pod's sake would cut short its work on the evicted ones."""
-    drain = turn.drain
-    patience_at = turn.window.patience_at(turn.entry.grace)
-    while now() < patience_at and not drain.kubelet_stopped.is_set():
+            return None
         await sleep_until(min(now() + _RETRY, patience_at))
-        turn.window.claim(now() - turn.window.opened_at + turn.entry.grace)
-        if not any(pod.deleted and pod.ended_at is None for pod in drain.record.pods.values()):
-            return
+        waited = min(now(), patience_at) - window.opened_at
+        if (fits := task.step.grace(task.pod, window.left - waited)) < entry.grace:
+            set_grace(task.drain, task.step, task.pod, entry, fits)
+        window.claim(waited + entry.grace)
+    if task.pod.persistent and not entry.volumes:
+        entry.volumes = task.drain.ports.volumes.attachments(task.pod)
+    return None
 
 
-async def _supervise(turn: Turn) -> list[Container]:
-    """Wait for the kubelet to end the pod, and take over if it cannot or does not."""
-    drain, entry = turn.drain, turn.entry
-    seen: list[Container] = []
-
-    async def ended() -> None:
-        while containers := await running(turn):
-            seen.extend(containers)
-            await all_exited(turn, containers)
-
-    # The runtime signals a container only once, so taking over early does no harm.
-    overdue_at = (entry.began_at or now()) + entry.grace + AFTER_HOOK
-    overdue_at = min(overdue_at, turn.window.kill_at - 1)
-    stopped = drain.kubelet_stopped.wait()
-    winner = await first(ended(), stopped, _unheard(turn), sleep_until(overdue_at))
-    if winner in (1, 2):
-        await drain.stop_kubelet()
-    if winner:
-        seen += await terminate(turn, now(), maybe_signalled=True, hooks=winner != 3)
-    return seen
+async def _ended_by_kubelet(task: PodTermination) -> _Ending:
+    while containers := await running(task):
+        await all_exited(task, containers)
+    return _Ending.BY_KUBELET
 
 
-async def _unheard(turn: Turn) -> None:
-    """Ends if the API is lost before our watch, and so likely the kubelet's, shows the deletion."""
-    if turn.drain.head.whole and not _going(turn):
+async def _never_heard(task: PodTermination) -> _Ending:
+    """Ends if the API is lost before our watch shows the deletion: the kubelet's will not have."""
+    if task.drain.state.whole and not task.is_going():
         try:
-            await turn.drain.api.call(_seen_going(turn))
+            await task.drain.api.call(lambda: _seen_going(task))
         except ApiError:
-            return
-    await asyncio.Event().wait()
+            return _Ending.KUBELET_NEVER_HEARD
+    return await asyncio.Future[_Ending]()  # nothing ever completes it
 
 
-async def _seen_going(turn: Turn) -> None:
-    while not _going(turn):
-        await turn.drain.ports.watch.changed(turn.pod.uid)
+async def _overdue(task: PodTermination) -> _Ending:
+    due_at = (task.entry.began_at or now()) + task.entry.grace + AFTER_HOOK
+    await sleep_until(min(due_at, task.window.kill_at - 1))
+    return _Ending.OVERDUE
 
 
-def _going(turn: Turn) -> bool:
-    return not (pod := turn.current()) or pod.status.terminating
+async def _seen_going(task: PodTermination) -> None:
+    while not task.is_going():
+        await task.drain.ports.watch.changed(task.pod.uid)

@@ -1,214 +1,249 @@
 """A drain, from top to bottom."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
 
 import structlog
 
+from agent.core.errors import HostError
 from agent.core.events import Kind
-from agent.core.plan import Step
-from agent.core.pods import Pod
-from agent.core.record import Outcome, PodEntry, Record, Result, StepEntry
+from agent.core.phases import Phase
+from agent.core.plan import Step, regular_evictions
+from agent.core.record import Outcome, Result
 from agent.core.roles import API_SERVER, Role, control_plane_rank
-from agent.core.settings import Settings
-from agent.core.text import count, seconds
+from agent.core.text import count, seconds, some_of
 from agent.core.timetable import Window
-from agent.drain.agenda import Agenda
-from agent.drain.context import Context, Turn
-from agent.drain.crowd import evict_crowd, is_crowd
-from agent.drain.handover import wait_for_jobs
-from agent.drain.ports import Ports
-from agent.drain.storage import wait_for_detachable
-from agent.drain.turn import take_turn
-from agent.drain.waiting import by, now
+from agent.drain.context import Drain, PodTermination
+from agent.drain.crowd import evict_past_kubelet, pick_crowd
+from agent.drain.evict import evict_and_stop_in_place, evict_through_kubelet
+from agent.drain.kubelet import KubeletOwner
+from agent.drain.release import remove_evicted_object, wait_for_kubelet_reports
+from agent.drain.steps import PendingSteps, entry_for, running_step
+from agent.drain.termination import close_vanished, give_up, terminate_all
+from agent.system.waiting import first_done, now, until_deadline
 
-CORDON_WAIT = 2.0
-KUBELET_REPORTS = 15.0  # it updates the Node every 10 s
-API_FLUSH = 5.0
-_BATCH = 8  # pods begun in a turn of the loop, so that the first need not wait for a thousand
+CORDON_WAIT = 5.0
+LAST_LOOK = 0.5  # at the runtime, for pods that the report must not leave out
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
 log = structlog.get_logger()
 
 
-async def run_drain(ports: Ports, settings: Settings, record: Record) -> None:
-    """Runs, or resumes, the drain that `record` describes. It ends before the deadline."""
-    drain = Context(ports, settings, record)
-    agenda = Agenda(drain)
-    try:
-        if not await by(agenda.timetable.give_up_at, _run_steps(drain, agenda)):
-            log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
-        await _conclude(drain, agenda)
-    finally:
-        drain.api.close("the drain is over")
-        await drain.errands.cancel()
+async def run_drain(drain: Drain, kubelet: KubeletOwner) -> None:
+    """Runs a drain, or resumes it in the phase that it had reached. It ends before the deadline."""
+    async with contextlib.aclosing(drain):
+        phases = _Phases(drain, kubelet)
+        await phases.run(Phase.ANNOUNCING, phases.announce)
+        await phases.run(Phase.EVICTING, phases.evict)
+        await phases.run(Phase.STOPPING, phases.stop_in_place)
+        await phases.conclude()
 
 
-async def _run_steps(drain: Context, agenda: Agenda) -> None:
-    await _announce(drain)
-    await _prepare(drain, agenda)
-    while True:
-        steps = await agenda.pending()
-        if _kubelet_must_stop(drain, steps):
-            await _retire_kubelet(drain, agenda, steps)
-        elif steps:
-            await _run_step(drain, agenda, steps[0], steps[1:])
-        else:
+class _Phases:
+    def __init__(self, drain: Drain, kubelet: KubeletOwner) -> None:
+        self._drain, self._state, self._kubelet = drain, drain.state, kubelet
+        self._pending = PendingSteps(drain)
+        self._out_of_time = False
+        self._cordoning = self._mark_node()
+
+    async def run(self, phase: Phase, work: Callable[[], Awaitable[None]]) -> None:
+        state, give_up_at = self._state, self._pending.timetable.give_up_at
+        if state.phase.is_after(phase) or (phase is Phase.STOPPING and not state.whole):
             return
+        self._out_of_time |= now() >= give_up_at
+        if not self._out_of_time:
+            if state.phase is not phase:
+                state.enter(phase)
+                self._drain.save()
+            self._out_of_time = not await until_deadline(give_up_at, work())
 
+    async def announce(self) -> None:
+        """Wait for the cordon, so that the evicted pods' replacements go elsewhere."""
+        drain = self._drain
+        if not self._state.whole:
+            # A drain that began while the last one was being undone inherits its stopped kubelet.
+            with contextlib.suppress(HostError):
+                await self._kubelet.start()
+        if not self._state.prepared:
+            await drain.api.wait_for(self._cordoning, CORDON_WAIT * drain.scale)
+            await self._prepare()
+        self._pending.admit_arrivals()
 
-async def _announce(drain: Context) -> None:
-    """Cordon first, so that the evicted pods' replacements go elsewhere."""
-    cluster, settings, head = drain.ports.cluster, drain.settings, drain.head
-    why = "The node is shutting down" if head.shutting_down else "Root asked for a drain"
-    cordoned = asyncio.Event()
-    resumed = head.prepared
+    async def evict(self) -> None:
+        """Evict the regular pods that will be replaced, while the kubelet is there to end them."""
+        drain, pending, whole = self._drain, self._pending, self._state.whole
+        await close_vanished(drain, pending.pods)
+        if whole and not await self._kubelet.is_running():
+            return
+        while not (whole and drain.api.lost):
+            await pending.look_again()
+            if not pending.evicting_steps():
+                break
+            step, *later = pending.steps()
+            with running_step(drain, pending.timetable, step, later) as tasks:
+                await first_done(self._evict_step(tasks, later), self._stranded())
+        if whole and await self._kubelet.is_running():
+            await self._wait_for_kubelet_reports(pending.steps())
 
-    async def mark_node() -> None:
-        exclude = settings.exclude_from_load_balancers
-        cordon = cluster.cordon(unschedulable=settings.evict, exclude=exclude)
-        await drain.api.attempt("cordon the node", cordon)
-        cordoned.set()
-        await drain.api.attempt("set the node's condition", cluster.set_condition(why))
-        if not resumed:
-            drain.post_event("DrainStarted", why)
+    async def stop_in_place(self) -> None:
+        """Stop the kubelet, which would restart them, and then every other pod."""
+        await self._kubelet.stop()
+        await first_done(self._stop_remaining_pods(), self._kubelet.keep_stopped())
 
-    drain.errands.start("mark the node", mark_node())
-    if head.kubelet_stopped_at is not None:
-        await drain.stop_kubelet()
-    elif head.whole:
-        # A kubelet that is down ends no evicted pod.
-        drain.errands.start("check on the kubelet", _stop_kubelet_if_down(drain))
-    if not resumed:
-        await by(now() + CORDON_WAIT * drain.scale, cordoned.wait())
-
-
-async def _stop_kubelet_if_down(drain: Context) -> None:
-    if await drain.kubelet_state() != "active":
-        await drain.stop_kubelet()
-
-
-async def _prepare(drain: Context, agenda: Agenda) -> None:
-    """Hooks and load balancers share at most half of the first step's guarantee."""
-    head, settings = drain.head, drain.settings
-    if head.prepared:
-        return
-    head.prepared = True
-    drain.ports.progress.note(drain.record)
-    began_at, steps = now(), agenda.plan.steps
-    most = (steps[0].guarantee if steps else agenda.plan.total) / 2
-    await drain.ports.hooks.run("pre-drain", head.trigger, min(settings.hook_timeout, most))
-    if settings.settle_time and not drain.api.lost:
-        settle = min(settings.settle_time, most)
-        log.info(f"Giving load balancers {seconds(settle)} to take the node out")
-        await asyncio.sleep(began_at + settle - now())
-    if (took := now() - began_at) > _NEGLIGIBLE:
-        head.spent += took
-
-
-def _kubelet_must_stop(drain: Context, steps: Sequence[Step]) -> bool:
-    if not drain.head.whole or drain.kubelet_stopped.is_set():
-        return False
-    return not steps or steps[0].stops_in_place
-
-
-async def _retire_kubelet(drain: Context, agenda: Agenda, steps: Sequence[Step]) -> None:
-    """First let it tell the cluster what only it can."""
-    until = min(now() + KUBELET_REPORTS, agenda.timetable.slack_until(steps))
-    writers = [pod for step in steps for pod in step.pods if pod.persistent]
-    needed = {volume for pod in writers for volume in drain.ports.volumes.attachments(pod)}
-    await wait_for_detachable(drain, needed, until)
-    await wait_for_jobs(drain, until)
-    await drain.stop_kubelet()
-
-
-async def _run_step(drain: Context, agenda: Agenda, step: Step, later: Sequence[Step]) -> None:
-    record, crowded = drain.record, is_crowd(drain, step, later)
-    if all((e := record.pods.get(pod.local_uid)) and e.ended_at for pod in step.pods):
-        # Done before a crash, but for the volumes and the hand-over perhaps.
-        index = max(record.pods[pod.local_uid].step for pod in step.pods)
-    else:
-        await _guard_the_api(drain, agenda, step, later)
-        index = _open_step(drain, step)
-    entry = record.steps[index]
-    window = agenda.timetable.window(step, later, entry.started_at, now())
-
-    def turn_of(pod: Pod) -> Turn:
-        turn = Turn(drain, step, window, pod, _entry_for(drain, step, index, window, pod))
-        window.claim(turn.entry.grace)
-        return turn
-
-    if crowded:
-        await evict_crowd(drain, step, turn_of)
-    async with asyncio.TaskGroup() as group:
-        for number, pod in enumerate(step.pods, 1):
-            group.create_task(take_turn(turn_of(pod)), name=f"stop {pod.ref}")
-            if number % _BATCH == 0:
-                await asyncio.sleep(0)
-    agenda.finish(step)
-    if entry.ended_at is None:
-        entry.ended_at = now()
-        drain.head.spent += min(window.used, entry.ended_at - entry.started_at)
+    async def conclude(self) -> None:
+        drain, state, record = self._drain, self._state, self._drain.record
+        timetable = self._pending.timetable
+        if self._out_of_time:
+            log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
+        await self._account_for_every_pod()
+        if not state.concluded:
+            state.concluded = True
+            drain.save()
+            limit = min(drain.settings.hook_timeout, timetable.give_up_at - now())
+            await drain.ports.hooks.run("post-drain", state.trigger, limit)
+        await drain.background.finish(timetable.release_at)
+        await drain.api.flush(timetable.give_up_at)
+        blind = self._out_of_time and not record.pods and not drain.ports.watch.live
+        state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
+        summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
+        log.info(summary, kind=Kind.DRAIN_FINISHED, seconds=round(record.seconds, 3))
+        pods = record.pods.values()
+        trouble = any(pod.outcome is not Outcome.EXITED or pod.budget_overridden for pod in pods)
+        drain.post_event("DrainFinished", summary, warning=trouble)
+        state.enter(Phase.DRAINED)
         drain.ports.progress.checkpoint(record)
+        await drain.api.flush(timetable.release_at)
+        drain.api.warn_of_unsent()
 
+    def _mark_node(self) -> asyncio.Task[object]:
+        """In any phase: the process before this one may have died before it could."""
+        drain, cluster, settings = self._drain, self._drain.ports.cluster, self._drain.settings
+        why = "The node is shutting down" if self._state.shutting_down else "Root asked for a drain"
+        first_time, exclude = not self._state.prepared, settings.exclude_from_load_balancers
 
-async def _guard_the_api(drain: Context, agenda: Agenda, step: Step, later: Sequence[Step]) -> None:
-    """Finish the bookkeeping before stopping the API server, or the network that leads to it."""
-    serves_api = step.role is Role.CONTROL_PLANE and any(
-        (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods
-    )
-    if drain.kubelet_stopped.is_set() and (serves_api or step.role is Role.NETWORK):
-        await drain.errands.settle(min(now() + 2, agenda.timetable.slack_until([step, *later])))
+        def after_cordon(cordoning: asyncio.Task[object]) -> None:
+            if not cordoning.cancelled():
+                drain.api.update("set the node's condition", lambda: cluster.set_condition(why))
+                if first_time:
+                    drain.post_event("DrainStarted", why)
+
+        cordoning = drain.api.update(
+            "cordon the node", lambda: cluster.cordon(unschedulable=settings.evict, exclude=exclude)
+        )
+        cordoning.add_done_callback(after_cordon)
+        return cordoning
+
+    async def _prepare(self) -> None:
+        """Hooks and load balancers share at most half of the first step's guarantee."""
+        drain, state, settings = self._drain, self._state, self._drain.settings
+        state.prepared = True
+        drain.save()
+        began_at, plan = now(), self._pending.plan
+        most = (plan.steps[0].guarantee if plan.steps else plan.total) / 2
+        await drain.ports.hooks.run("pre-drain", state.trigger, min(settings.hook_timeout, most))
+        if settings.settle_time and not drain.api.lost:
+            settle = min(settings.settle_time, most)
+            log.info(f"Giving load balancers {seconds(settle)} to take the node out")
+            await asyncio.sleep(began_at + settle - now())
+        if (took := now() - began_at) > _NEGLIGIBLE:
+            state.spent += took
+
+    async def _evict_step(self, tasks: list[PodTermination], later: Sequence[Step]) -> None:
+        drain, window = self._drain, tasks[0].window
+        last = len(self._pending.evicting_steps()) == 1
+        if not (crowd := pick_crowd(drain, tasks) if last else []):
+            await terminate_all(tasks, evict_through_kubelet)
+            return
+        in_crowd = {task.entry.uid for task in crowd}
+        others = [task for task in tasks if task.entry.uid not in in_crowd]
+        grace = max(task.entry.grace for task in crowd)
+
+        async with asyncio.TaskGroup() as group:
+            ending = group.create_task(terminate_all(others, evict_through_kubelet))
+
+            async def kubelet_done() -> None:
+                await asyncio.wait([ending])
+                await self._wait_for_kubelet_reports(later)
+
+            # The crowd waits for the others only while its own grace still fits.
+            waits_until = max(window.opened_at + window.left - grace, now() + _NEGLIGIBLE)
+            in_time = await until_deadline(waits_until, kubelet_done())
+            window.claim(now() - window.opened_at + grace if others else 0)
+            if not (in_time and await evict_past_kubelet(drain, self._kubelet, crowd)):
+                await terminate_all(crowd, evict_through_kubelet)
+
+    async def _stranded(self) -> None:
+        """Ends when the API is lost and pods are waiting: the kubelet has no more to offer."""
+        drain = self._drain
+        while not (self._state.whole and drain.api.lost and drain.handed_over):
+            await (asyncio.sleep(0.1) if drain.api.lost else drain.api.until_lost())
+
+    async def _wait_for_kubelet_reports(self, pending: Sequence[Step]) -> None:
+        until = self._pending.timetable.slack_until(pending)
+        await wait_for_kubelet_reports(self._drain, pending, until)
+
+    async def _stop_remaining_pods(self) -> None:
+        drain, pending = self._drain, self._pending
+        await close_vanished(drain, pending.pods)
+        coming = {pod.local_uid for step in pending.steps() for pod in step.pods}
+        for entry in drain.record.pods.values():
+            if entry.uid not in coming:
+                remove_evicted_object(drain, entry)
+        while True:
+            await pending.look_again()
+            if not (steps := pending.steps()):
+                return
+            await self._finish_with_api_before(steps)
+            with running_step(drain, pending.timetable, steps[0], steps[1:]) as tasks:
+                await terminate_all(tasks, evict_and_stop_in_place)
+
+    async def _finish_with_api_before(self, steps: Sequence[Step]) -> None:
+        """The next step may stop the API server, or the network that leads to it."""
+        drain, step = self._drain, steps[0]
+        serves_api = step.role is Role.CONTROL_PLANE and any(
+            (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods
+        )
+        if serves_api or step.role is Role.NETWORK:
+            until = self._pending.timetable.slack_until(steps)
+            await drain.background.finish(until)
+            await drain.api.flush(until)
         if serves_api:
-            drain.api.close("its pods are being stopped")
+            drain.api.warn_of_unsent()
+            await drain.api.close("its pods are being stopped")
 
+    async def _account_for_every_pod(self) -> None:
+        """A pod that still runs goes on record as unknown, whether or not its step came."""
+        drain, pending, record = self._drain, self._pending, self._drain.record
+        if self._out_of_time:
+            # Past the deadline the lock has gone anyway, and a true report is all that is left.
+            overdue, release_at = now() > self._state.deadline_at, pending.timetable.release_at
+            until = now() + LAST_LOOK if overdue else min(now() + LAST_LOOK, release_at)
+            await until_deadline(until, pending.look_again())
+        for step in pending.steps():
+            for pod in step.pods:
+                if pod.local_uid not in record.pods:
+                    entry_for(drain, step, len(record.steps), Window(now(), 0, now(), now()), pod)
+        for entry in record.pods.values():
+            if entry.ended_at is None:
+                give_up(drain, entry, "the time ran out")
+        if not self._state.whole:
+            self._account_for_arrivals()
 
-def _open_step(drain: Context, step: Step) -> int:
-    steps = drain.record.steps
-    if not steps or steps[-1].ended_at or steps[-1].title != step.title:
-        steps.append(StepEntry(step.title, now()))
-        drain.ports.progress.note(drain.record)
-        message = f"Step {len(steps)}: {step.title} ({count(len(step.pods), 'pod')})"
-        log.info(message, kind=Kind.STEP_STARTED, step=len(steps))
-    return len(steps) - 1
-
-
-def _entry_for(drain: Context, step: Step, index: int, window: Window, pod: Pod) -> PodEntry:
-    if pod.local_uid not in drain.record.pods:
-        grace = step.grace(pod, window.left)
-        if pod.grace is not None and grace >= pod.grace:
-            limit = "the pod's terminationGracePeriodSeconds"
-        elif drain.scale < 1:
-            limit = "logind's InhibitDelayMaxSec" if drain.head.shutting_down else "--deadline"
-        else:
-            limit = step.band.setting
-        names = (pod.local_uid, pod.namespace, pod.name)
-        entry = PodEntry(*names, step.role, step.method(pod), index, grace, limit)
-        drain.record.pods[pod.local_uid] = entry
-    return drain.record.pods[pod.local_uid]
-
-
-async def _conclude(drain: Context, agenda: Agenda) -> None:
-    head, record, release_at = drain.head, drain.record, agenda.timetable.release_at
-    for step in agenda.plan.steps if head.whole else ():
-        for pod in step.pods:  # any that the time ran out for
-            _entry_for(drain, step, len(record.steps), Window(now(), 0, now(), now()), pod)
-    for entry in record.pods.values():
-        if entry.ended_at is None:
-            entry.outcome, entry.note = Outcome.UNKNOWN, "the time ran out"
-            message = f"{entry.ref}: not seen to stop: {entry.note}"
-            log.warning(message, kind=Kind.POD_UNKNOWN, pod=entry.ref)
-    if not head.concluded:
-        head.concluded = True
-        drain.ports.progress.note(record)
-        limit = min(drain.settings.hook_timeout, agenda.timetable.give_up_at - now())
-        await drain.ports.hooks.run("post-drain", head.trigger, limit)
-    flushed_at = min(now() + API_FLUSH, release_at)
-    await drain.errands.settle(flushed_at)
-    head.result, head.ended_at = Result.COMPLETED, now()
-    summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
-    log.info(summary, kind=Kind.DRAIN_FINISHED, seconds=round(record.seconds, 3))
-    trouble = len(record.pods) > record.outcomes()[Outcome.EXITED]
-    drain.post_event("DrainFinished", summary, warning=trouble)
-    drain.ports.progress.checkpoint(record)
-    await drain.errands.settle(flushed_at)
+    def _account_for_arrivals(self) -> None:
+        """They have got past the cordon. If they were evicted, their replacements would too."""
+        drain, record = self._drain, self._drain.record
+        present = regular_evictions(drain.ports.watch.pods.values(), drain.settings)
+        if not (arrived := [pod for pod in present if pod.local_uid not in record.pods]):
+            return
+        names = some_of([pod.ref for pod in arrived])
+        message = f"{count(len(arrived), 'pod')} arrived during the drain, and stayed: {names}"
+        log.warning(f"{message}. Was the cordon lifted?", kind=Kind.DEGRADED)
+        self._pending.admit_arrivals()
+        for step in self._pending.steps():
+            for pod in step.pods:
+                if pod in arrived:
+                    window = Window(now(), step.most, now(), now())
+                    entry = entry_for(drain, step, len(record.steps), window, pod)
+                    entry.add_note("it arrived during the drain, and was left running")
+                    drain.save(entry)

@@ -1,1 +1,1 @@
-"""The host: logind, systemd, the journal, netlink, cgroups, mounts and the state folder."""
+"""The host. The modules here handle the agent's own files; each folder is one outside part."""

@@ -1,11 +1,12 @@
-"""Write files whole, and off the event loop: a disk can be full, slow or dead."""
+"""Read and write the host's files. Writes are whole and off the event loop: a disk can hang."""
 
 import asyncio
 import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agent.host.trouble import Trouble
+from agent.core.errors import HostError, NeedsRootError
+from agent.system.warn_once import WarnOnce
 
 
 def write_atomically(file: Path, data: bytes, mode: int = 0o644) -> None:
@@ -33,7 +34,7 @@ class Writer:
     def __init__(self) -> None:
         self._waiting: dict[Path, Callable[[], None]] = {}
         self._task: asyncio.Task[None] | None = None
-        self._trouble = Trouble()
+        self._warning = WarnOnce()
         self.failed: set[Path] = set()
 
     def submit(self, file: Path, write: Callable[[], None]) -> None:
@@ -52,8 +53,24 @@ class Writer:
                 await asyncio.to_thread(self._waiting.pop(file))
             except OSError as error:
                 self.failed.add(file)
-                self._trouble.report(f"Cannot write {file}: {error.strerror}. Drains still work")
+                self._warning.report(f"Cannot write {file}: {error.strerror}. Drains still work")
             else:
                 self.failed.discard(file)
                 if not self.failed:
-                    self._trouble.clear(f"Writing {file} works again")
+                    self._warning.clear(f"Writing {file} works again")
+
+
+def read_text(file: Path) -> str | None:
+    """None if there is no such file."""
+    try:
+        return file.read_text(errors="replace")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise unreadable(error) from error
+
+
+def unreadable(error: OSError) -> HostError | NeedsRootError:
+    if isinstance(error, PermissionError):
+        return NeedsRootError(f"cannot read {error.filename}", "Run this as root.")
+    return HostError(f"cannot read {error.filename}: {error.strerror}")

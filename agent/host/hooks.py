@@ -9,8 +9,8 @@ import structlog
 from agent.core.errors import HostError
 from agent.core.events import Kind
 from agent.core.record import Trigger
-from agent.host.commands import run_on_host
 from agent.host.paths import Paths
+from agent.system.processes import run_on_host
 
 _LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
 
@@ -33,7 +33,7 @@ class Hooks:
                 _require_safe(hook)
                 if (left := ends_at - loop.time()) <= 0:
                     raise HostError("there was no time left for it")
-                await run_on_host(self._paths, [str(hook)], left, environment)
+                await run_on_host(self._paths.proc, [str(hook)], left, environment)
             except (HostError, OSError) as error:
                 log.warning(f"Hook {hook} failed: {error}", kind=Kind.HOOK_FAILED, hook=hook)
             else:

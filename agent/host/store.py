@@ -1,5 +1,6 @@
-"""What the agent keeps across boots: the pod list, the node's layout and the last reports."""
+"""What the agent stores: under /var/lib across boots, and under /run for the drain in hand."""
 
+import contextlib
 import json
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,8 +12,10 @@ import cattrs
 from agent.core.errors import HostError, NeedsRootError
 from agent.core.layout import Layout
 from agent.core.pods import Pod, PodStatus
-from agent.core.record import Record
+from agent.core.record import DrainState, PodEntry, Record, StepEntry
+from agent.core.settings import Settings
 from agent.host.files import Writer, write_atomically
+from agent.system.warn_once import WarnOnce
 
 FORMAT = 1
 REPORTS_KEPT = 20
@@ -27,6 +30,7 @@ class Store:
     def __init__(self, folder: Path, writer: Writer) -> None:
         self._pods = folder / "pods.json"
         self._layout = folder / "kubelet.json"
+        self._settings = folder / "settings.json"
         self._reports = folder / "reports"
         self._writer = writer
         self._on_disk: dict[Path, object] = {}
@@ -51,6 +55,19 @@ class Store:
     def save_layout(self, layout: Layout) -> None:
         self._save(self._layout, "layout", layout, 0o644)
 
+    def load_settings(self) -> Settings | None:
+        """The last good settings that the agent read."""
+        return self._load(self._settings, "settings", Settings)
+
+    def save_settings(self, settings: Settings) -> None:
+        self._save(self._settings, "settings", settings, 0o644)
+
+    def load_last_report(self) -> Record | None:
+        """None also if it cannot be read."""
+        with contextlib.suppress(HostError):
+            return self.load_report(max(self.report_numbers(), default=0))
+        return None
+
     def report_numbers(self) -> list[int]:
         """Newest first."""
         names = (file.stem for file in self._reports.glob("*.json"))
@@ -60,7 +77,7 @@ class Store:
         return _read(self._report(number), "drain", Record)
 
     def save_report(self, record: Record) -> None:
-        file, data = self._report(record.head.number), _encode("drain", record)
+        file, data = self._report(record.state.number), _encode("drain", record)
 
         def write() -> None:
             write_atomically(file, data)
@@ -83,7 +100,14 @@ class Store:
 
 
 def _encode(key: str, value: object) -> bytes:
-    return json.dumps({"version": FORMAT, key: value}, default=vars).encode()
+    return _as_json({key: value}).encode()
+
+
+def _as_json(fields: dict[str, object]) -> str:
+    def plain(value: object) -> object:
+        return sorted(value) if isinstance(value, frozenset) else vars(value)
+
+    return json.dumps({"version": FORMAT, **fields}, default=plain)
 
 
 def _read(file: Path, key: str, kind: type[T]) -> T | None:
@@ -100,3 +124,81 @@ def _read(file: Path, key: str, kind: type[T]) -> T | None:
         raise HostError(f"cannot read {file}: {error.strerror}") from error
     except UNREADABLE as error:
         raise HostError(f"{file} is corrupt") from error
+
+
+class Progress:
+    """The running drain's record, as a log of changes that a restarted agent plays back.
+
+    It is under /run, where a write is quick and ends with the boot.
+    """
+
+    def __init__(self, folder: Path, store: Store) -> None:
+        self._file = folder / "drain.jsonl"
+        self._store = store
+        self._warning = WarnOnce()
+
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    def load(self, boot_id: str) -> Record | None:
+        """None if there is no drain, or if its log cannot be used."""
+        try:
+            lines = self._file.read_bytes().splitlines()
+        except OSError:
+            return None
+        record = None
+        for line in lines:
+            with contextlib.suppress(*UNREADABLE):  # such as a last line that the crash cut short
+                change = json.loads(line)
+                record = _apply(change, record) if change["version"] == FORMAT else None
+        return record if record and record.state.boot_id == boot_id else None
+
+    def begin(self, record: Record) -> None:
+        self.checkpoint(record)
+        self._append({"number": record.state.number, "settings": record.settings})
+        for entry in record.pods.values():
+            self.note_pod(record, entry)
+
+    def note(self, record: Record) -> None:
+        self._append({"head": record.state, "steps": record.steps})
+
+    def note_pod(self, record: Record, entry: PodEntry) -> None:
+        self._append({"number": record.state.number, "pod": entry})
+
+    def checkpoint(self, record: Record) -> None:
+        """Save the report too, so that there is one if the power fails."""
+        self.note(record)
+        self._store.save_report(record)
+
+    def clear(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.unlink()
+
+    def _append(self, change: dict[str, object]) -> None:
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("a") as stream:
+                stream.write("\n" + _as_json(change))
+        except OSError as error:
+            self._warning.report(
+                f"Cannot write {self._file}: {error.strerror}. A crash would repeat this drain"
+            )
+
+
+def _apply(change: Any, record: Record | None) -> Record | None:
+    # A drain that has been taken over from can write a last line after its successor's first.
+    if "head" in change:
+        state = cattrs.structure(change["head"], DrainState)
+        steps = cattrs.structure(change["steps"], list[StepEntry])
+        if not record or state.number > record.state.number:
+            return Record(state, steps)
+        if state.number == record.state.number:
+            return replace(record, head=state, steps=steps)
+    elif record and change.get("number") in (None, record.state.number):
+        if "settings" in change:
+            record.settings = cattrs.structure(change["settings"], Settings)
+        else:
+            # A release that stored no `via_runtime` sent each deleted pod through the runtime.
+            entry = {"via_runtime": change["pod"]["deleted"], **change["pod"]}
+            record.pods[entry["uid"]] = cattrs.structure(entry, PodEntry)
+    return record

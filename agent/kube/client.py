@@ -32,7 +32,7 @@ class Client:
         self._credentials: Credentials | None = None
         self._loading = asyncio.Lock()
         self._slots = asyncio.Semaphore(IN_FLIGHT)
-        self._turnstile = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         self._session: aiohttp.ClientSession | None = None
         self.known_name = ""  # the last answer of `node_name`
         self.address: str | None = None  # the server's IP address, once known
@@ -65,8 +65,8 @@ class Client:
         self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
     ) -> Any:
         async with self._slots:
-            async with self._turnstile:
-                # One a turn of the loop, or the first of a burst waits for all to be built.
+            async with self._one_at_a_time:
+                # Yield between requests, so that the first of a burst is sent before all are built.
                 await asyncio.sleep(0)
             with _translated():
                 try:
@@ -119,20 +119,24 @@ class Client:
         if response.status < 300:
             return response
         async with response:
-            reason = _reason(await response.read()) or str(response.reason)
+            refusal = _refusal(response, await response.read())
         if response.status == 401:
             credentials.expires = 0  # a plugin may issue better ones
             raise ApiUnreachableError(
                 "the API server rejects the kubelet's credentials", "Has its certificate expired?"
             )
-        raise ApiRefusedError(response.status, reason)
+        raise refusal
 
 
-def _reason(body: bytes) -> str:
-    try:
-        return str(json.loads(body)["message"]).rstrip(".")
-    except (ValueError, LookupError, TypeError):
-        return ""
+def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiRefusedError:
+    message, causes = str(response.reason), []
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # a proxy's answer is no Status
+        status = json.loads(body)
+        message = str(status["message"]).rstrip(".") or message
+        causes = [str(cause["reason"]) for cause in status["details"]["causes"]]
+    after = response.headers.get("Retry-After", "")
+    seconds = float(after) if after.isdecimal() else 0
+    return ApiRefusedError(response.status, message, tuple(causes), seconds)
 
 
 @contextlib.contextmanager

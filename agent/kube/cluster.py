@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import enum
+import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from agent.core.errors import ApiRefusedError
+from agent.core.errors import ApiRefusedError, EvictionRefusedError
 from agent.core.pods import Pod
 from agent.kube.client import IN_FLIGHT, Client
 
@@ -17,18 +19,29 @@ EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 CORDON_MARK = "nodegrace.io/cordoned"
 EXCLUSION_MARK = "nodegrace.io/excluded-from-load-balancers"
 
+_MARKS = {CORDON_MARK, EXCLUSION_MARK}
 _CONFLICT = 409
 _TRIES = 5
-_GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the one open connection
+_GIVE_WAY = 0.02  # lets the first eviction have the one open connection
+# A webhook or an admission policy chooses its own status, so only the message shows its denial.
+_DENIAL = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
 
 Json = dict[str, Any]
+
+
+class KubeletReport(enum.Enum):
+    """What the Node shows of this boot's kubelet."""
+
+    NONE_YET = enum.auto()
+    NOT_READY = enum.auto()
+    READY = enum.auto()
 
 
 class Cluster:
     def __init__(self, client: Client, *, dry_run: bool = False) -> None:
         self._client = client
         self._dry_run = dry_run
-        # What no step waits for takes half the connections at most, and so is never in its way.
+        # Events and removals take half the connections at most, so that no eviction queues for one.
         self._bookkeeping = asyncio.Semaphore(IN_FLIGHT // 2)
 
     async def node(self) -> Json:
@@ -37,6 +50,17 @@ class Cluster:
 
     async def volumes_in_use(self) -> set[str]:
         return set((await self.node()).get("status", {}).get("volumesInUse") or [])
+
+    async def kubelet_report(self, boot_id: str) -> KubeletReport | None:
+        """None if the agent has left no mark on the Node, so that the report does not matter."""
+        node = await self.node()
+        if not node["metadata"].get("annotations", {}).keys() & _MARKS:
+            return None
+        status = node.get("status", {})
+        ready = {c["type"]: c["status"] for c in status.get("conditions", [])}.get("Ready")
+        if ready == "Unknown" or (status.get("nodeInfo", {}).get("bootID") or boot_id) != boot_id:
+            return KubeletReport.NONE_YET
+        return KubeletReport.NOT_READY if ready == "False" else KubeletReport.READY
 
     async def cordon(self, *, unschedulable: bool, exclude: bool) -> None:
         """Marks what it changes. What somebody else had set stays theirs."""
@@ -49,6 +73,10 @@ class Cluster:
             if exclude and EXCLUSION not in node["metadata"].get("labels", {}):
                 change["metadata"]["labels"][EXCLUSION] = "true"
                 change["metadata"]["annotations"][EXCLUSION_MARK] = _now()
+            # A request to lift an earlier drain's marks may still be on its way. Renewing them
+            # changes the Node's version, and so makes that request fail.
+            for mark in node["metadata"].get("annotations", {}).keys() & _MARKS:
+                change["metadata"]["annotations"][mark] = f"{datetime.now(UTC):%FT%T.%fZ}"
             return change
 
         await self._change_node(patch)
@@ -84,13 +112,22 @@ class Cluster:
         return undone
 
     async def evict(self, pod: Pod, grace: int) -> None:
+        """Raises EvictionRefusedError if a budget or a webhook forbids it."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": pod.namespace, "name": pod.name},
             "deleteOptions": self._delete_options(pod, grace),
         }
-        await self._write("POST", f"{_pod_path(pod)}/eviction", eviction)
+        try:
+            await self._write("POST", f"{_pod_path(pod)}/eviction", eviction)
+        except ApiRefusedError as error:
+            # A pod that matches two budgets gets a 500. A 429 with no cause is throttling.
+            two_budgets = error.status == 500 and "PodDisruptionBudget" in error.message
+            by_budget = two_budgets or "DisruptionBudget" in error.causes
+            if by_budget or _DENIAL.search(error.message):
+                raise EvictionRefusedError(error.message, by_budget=by_budget) from error
+            raise
 
     async def delete(self, pod: Pod, grace: int) -> None:
         """A grace of 0 removes the object at once, whether or not the pod still runs."""

@@ -1,13 +1,9 @@
 """The kubelet's kubeconfig: where the API server is, and how this node proves who it is."""
 
-import asyncio
 import base64
-import contextlib
 import json
 import math
 import os
-import re
-import signal
 import ssl
 import time
 from dataclasses import dataclass, field
@@ -15,13 +11,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from asn1crypto import pem, x509
+
 from agent.core.documents import parse_documents
-from agent.core.errors import ApiUnreachableError, InputError, NeedsRootError
+from agent.core.errors import ApiUnreachableError, HostError, InputError, NeedsRootError
+from agent.system.processes import run_command
 
 PLUGIN_TIMEOUT = 15.0
-# The common name in a DER certificate: its OID, a string tag, the length, the text.
-_NODE_NAME = re.compile(rb"\x06\x03\x55\x04\x03[\x0c\x13]\x81?(.)(?=system:node:)", re.DOTALL)
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END", re.DOTALL)
+_NODE_PREFIX = "system:node:"
 
 
 @dataclass
@@ -112,12 +109,13 @@ def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
     return context
 
 
-def _node_name(certificate: bytes) -> str | None:
-    pem = _CERTIFICATE.search(certificate)
-    der = base64.b64decode(pem[1]) if pem else b""
-    if not (match := _NODE_NAME.search(der)):
+def _node_name(chain: bytes) -> str | None:
+    """From the first certificate: the kubelet's file may also hold its issuers and its key."""
+    blocks = pem.unarmor(chain, multiple=True) if chain else ()
+    if not (der := next((data for kind, _, data in blocks if kind == "CERTIFICATE"), None)):
         return None
-    return der[match.end() : match.end() + match[1][0]].decode().removeprefix("system:node:")
+    name = str(x509.Certificate.load(der).subject.native.get("common_name"))
+    return name.removeprefix(_NODE_PREFIX) if name.startswith(_NODE_PREFIX) else None
 
 
 async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:
@@ -125,26 +123,16 @@ async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:
     environment = {item["name"]: item["value"] for item in plugin.get("env") or []}
     environment["KUBERNETES_EXEC_INFO"] = json.dumps({**request, "spec": {"interactive": False}})
     command = plugin["command"]
-    child = await asyncio.create_subprocess_exec(
-        folder / command if "/" in command else command,
-        *plugin.get("args") or [],
-        env=os.environ | environment,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
+    argv = [str(folder / command) if "/" in command else command, *(plugin.get("args") or [])]
     try:
-        output, errors = await asyncio.wait_for(child.communicate(), PLUGIN_TIMEOUT)
-    except TimeoutError as error:
-        raise InputError(f"{command} gave no credentials in time") from error
-    finally:
-        # Not child.kill(): that may reap it, and asyncio then complains of an unknown child.
-        if child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(child.pid, signal.SIGKILL)
-    if child.returncode:
-        raise InputError(f"{command} failed: {errors.decode(errors='replace').strip()[-300:]}")
+        done = await run_command(argv, PLUGIN_TIMEOUT, os.environ | environment)
+    except HostError as error:
+        raise InputError(f"{command} gave no credentials: {error}") from error
+    if done.status:
+        # Its standard output may hold a token, and so stays out of the message.
+        said = done.stderr.decode(errors="replace").strip()[-300:]
+        raise InputError(f"{command} failed: {said}")
     try:
-        return json.loads(output)["status"]
+        return json.loads(done.stdout)["status"]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{command} printed no ExecCredential") from error

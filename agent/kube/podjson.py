@@ -115,6 +115,7 @@ def _status(item: Json) -> PodStatus:
             for status in statuses
             if status.get("containerID")
         },
+        address=_get(item, "status.podIP", str, ""),
     )
 
 

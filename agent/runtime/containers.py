@@ -44,8 +44,11 @@ class Containers:
     async def exited(self, container: Container) -> None:
         await self._tracker.exited(container)
 
-    async def run_hook(self, container: Container, seconds: float, ran_for: float | None) -> None:
-        await run_prestop(self.cri, self._tracker.tracked[container.id].listed, seconds, ran_for)
+    async def run_hook(
+        self, pod: Pod, container: Container, seconds: float, ran_for: float | None
+    ) -> None:
+        listed = self._tracker.tracked[container.id].listed
+        await run_prestop(self.cri, listed, pod.status.address, seconds, ran_for)
 
     def signal(self, container: Container, *, guess: bool = False) -> bool:
         """Send its stop signal now, if we can. With `guess`, SIGTERM stands in for an unknown."""
@@ -63,7 +66,7 @@ class Containers:
         """Have the runtime do it. Raises early enough for the caller to try another way."""
         call = asyncio.create_task(self.cri.stop(container.id, grace))
         try:
-            # A slow container and a hanging runtime look the same from here, so ask.
+            # A slow container and a hanging runtime look alike, so see whether the runtime answers.
             if not (await asyncio.wait([call], timeout=grace / 3))[0]:
                 await self.cri.version()
             await call
@@ -78,8 +81,8 @@ class Containers:
                 return
         await self.cri.stop(container.id, 0)
 
-    async def was_killed(self, container: Container) -> bool:
-        while (status := await self.cri.exit_code(container.id)) is None:
+    async def was_killed(self, container_id: str) -> bool:
+        while (status := await self.cri.exit_code(container_id)) is None:
             await asyncio.sleep(POLL)
         return status == _KILLED
 
@@ -94,6 +97,16 @@ class Containers:
                 if name not in self._tracker.sandboxes:
                     with contextlib.suppress(PermissionError):
                         kill_all(cgroup)
+
+    def mount_names(self, uids: Iterable[str]) -> set[str]:
+        """What these pods' mounts are named by: container IDs, sandbox IDs, network namespaces."""
+        names = set()
+        for uid in uids:
+            for listed in self._tracker.containers_of(uid):
+                names |= {listed.id, listed.sandbox_id}
+            for name, cgroup in self._cgroups.containers(uid).items():
+                names |= {name, *self._cgroups.network_namespaces(cgroup)}
+        return names - {""}
 
 
 def _signal_number(name: str | None) -> int | None:

@@ -5,18 +5,43 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
 from agent.core.errors import ContainerError
 from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod
-from agent.runtime.messages import MESSAGES
 
 TIMEOUT = 3.0
-_RUNNING, _EXITED = 1, 2
+_RUNNING, _EXITED = 1, 2  # ContainerState
+
+
+def _load_methods() -> dict[str, tuple[str, Any, Any]]:
+    """Each method's path, request class and response class, from cri.proto as compiled.
+
+    protoc's Python output would tie the agent to one release of the protobuf library, and its
+    descriptor set does not. `make cri` compiles it.
+    """
+    compiled = Path(__file__).with_name("cri.binpb").read_bytes()
+    [file] = descriptor_pb2.FileDescriptorSet.FromString(compiled).file
+    loaded = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
+    return {
+        method.name: (
+            f"/{service.full_name}/{method.name}",
+            GetMessageClass(method.input_type),
+            GetMessageClass(method.output_type),
+        )
+        for service in loaded.services_by_name.values()
+        for method in service.methods
+    }
+
+
+METHODS = _load_methods()
 
 
 @dataclass(frozen=True)
@@ -49,21 +74,17 @@ class Cri:
             self._channel.close()
 
     async def version(self) -> tuple[str, str]:
-        reply = await self._call("RuntimeService/Version", "Empty", "Version")
+        reply = await self._call("Version")
         return reply.runtime_name, reply.runtime_version
 
     async def list_running(self) -> Listing:
-        running = {"state": {"state": _RUNNING}}
-        found = await self._call(
-            "RuntimeService/ListContainers", "ListRequest", "Containers", filter=running
-        )
-        boxes = await self._call("RuntimeService/ListPodSandbox", "ListRequest", "Sandboxes")
-        sandboxes = {sandbox.id: sandbox for sandbox in boxes.items}
+        found = await self._call("ListContainers", filter={"state": {"state": _RUNNING}})
+        sandboxes = {box.id: box for box in (await self._call("ListPodSandbox")).items}
         listing = Listing([], set(sandboxes), {})
         for container in found.containers:
             if (sandbox := sandboxes.get(container.pod_sandbox_id)) is None:
                 continue
-            notes = _pairs(container.annotations)
+            notes = container.annotations
             listed = Listed(
                 container.id,
                 container.metadata.name,
@@ -80,53 +101,42 @@ class Cri:
 
     async def stop(self, container_id: str, grace: int) -> None:
         """The runtime signals the container, unless it already has, and kills it after `grace`."""
-        fields: dict[str, Any] = {"container_id": container_id, "timeout": grace}
-        wait = grace + TIMEOUT
-        await self._call("RuntimeService/StopContainer", "StopRequest", "Empty", wait, **fields)
+        await self._call("StopContainer", grace + TIMEOUT, container_id=container_id, timeout=grace)
 
     async def execute(self, container_id: str, command: Sequence[str], seconds: float) -> int:
-        fields = {"container_id": container_id, "cmd": command, "timeout": math.ceil(seconds)}
-        method = "RuntimeService/ExecSync"
-        reply = await self._call(method, "ExecRequest", "ExecResponse", seconds, **fields)
+        reply = await self._call(
+            "ExecSync", seconds, container_id=container_id, cmd=command, timeout=math.ceil(seconds)
+        )
         return int(reply.exit_code)
 
     async def exit_code(self, container_id: str) -> int | None:
         """None while the runtime thinks that it runs."""
-        method = "RuntimeService/ContainerStatus"
-        reply = await self._call(
-            method, "StatusRequest", "ContainerStatusResponse", id=container_id
-        )
-        return int(reply.status.exit_code) if reply.status.state == _EXITED else None
+        status = (await self._call("ContainerStatus", container_id=container_id)).status
+        return int(status.exit_code) if status.state == _EXITED else None
 
     async def address(self, sandbox_id: str) -> str:
         """Empty on the host's network."""
-        method = "RuntimeService/PodSandboxStatus"
-        reply = await self._call(method, "StatusRequest", "SandboxStatusResponse", id=sandbox_id)
+        reply = await self._call("PodSandboxStatus", pod_sandbox_id=sandbox_id)
         return str(reply.status.network.ip)
 
     async def stop_signal(self, image: str) -> str | None:
         """The image's STOPSIGNAL, or None if the runtime does not show it."""
-        fields: dict[str, Any] = {"image": {"image": image}, "verbose": True}
-        method = "ImageService/ImageStatus"
-        reply = await self._call(method, "ImageRequest", "ImageResponse", **fields)
+        reply = await self._call("ImageStatus", image={"image": image}, verbose=True)
         try:
-            config = json.loads(_pairs(reply.info)["info"])["imageSpec"]["config"]
+            config = json.loads(reply.info["info"])["imageSpec"]["config"]
             return str(config.get("StopSignal") or "SIGTERM")
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
 
-    async def _call(
-        self, method: str, request: str, response: str, wait: float = TIMEOUT, **fields: object
-    ) -> Any:
+    async def _call(self, name: str, wait: float = TIMEOUT, **fields: object) -> Any:
         if not self._socket:
             raise ContainerError("no CRI socket was found", "Set containerRuntimeEndpoint.")
         self._channel = self._channel or Channel(path=self._socket)
-        kinds = MESSAGES[request], MESSAGES[response]
-        call: Any = UnaryUnaryMethod(self._channel, f"/runtime.v1.{method}", *kinds)
-        name = method.partition("/")[2]
+        path, request, response = METHODS[name]
+        call: Any = UnaryUnaryMethod(self._channel, path, request, response)
         try:
             async with asyncio.timeout(wait):
-                return await call(kinds[0](**fields))
+                return await call(request(**fields))
         except TimeoutError as error:
             raise ContainerError(f"the runtime did not answer {name} in time") from error
         except OSError as error:
@@ -137,13 +147,9 @@ class Cri:
             raise ContainerError(f"the runtime broke off {name}: {error}") from error
 
 
-def _pairs(pairs: Any) -> dict[str, str]:
-    return {pair.key: pair.value for pair in pairs}
-
-
 def _guess_pod(sandbox: Any, grace: str) -> Pod:
     """CRI shows no priority and no owner, so the namespace and the labels stand in for them."""
-    labels, notes, names = _pairs(sandbox.labels), _pairs(sandbox.annotations), sandbox.metadata
+    labels, notes, names = dict(sandbox.labels), sandbox.annotations, sandbox.metadata
     static = notes.get("kubernetes.io/config.source") in ("file", "http")
     return Pod(
         namespace=names.namespace,

@@ -10,7 +10,9 @@ from agent.core.errors import ContainerError
 from agent.runtime.cri import Cri, Listed
 
 
-async def run_prestop(cri: Cri, container: Listed, seconds: float, ran_for: float | None) -> None:
+async def run_prestop(
+    cri: Cri, container: Listed, pod_address: str, seconds: float, ran_for: float | None
+) -> None:
     """`ran_for`: an earlier process began the hook that long ago. Only a sleep can go on."""
     try:
         hook = json.loads(container.hook)
@@ -24,7 +26,7 @@ async def run_prestop(cri: Cri, container: Listed, seconds: float, ran_for: floa
                 if status := await cri.execute(container.id, hook["exec"]["command"], seconds):
                     raise ContainerError(f"it exited with status {status}")
             elif hook.get("httpGet"):
-                await _get(cri, container, hook["httpGet"])
+                await _get(cri, container, pod_address, hook["httpGet"])
     except TimeoutError as error:
         raise ContainerError("it used up the grace period") from error
     except aiohttp.ClientError as error:
@@ -33,8 +35,11 @@ async def run_prestop(cri: Cri, container: Listed, seconds: float, ran_for: floa
         raise ContainerError("its definition is not understood") from error
 
 
-async def _get(cri: Cri, container: Listed, action: dict[str, Any]) -> None:
-    host = action.get("host") or await cri.address(container.sandbox_id) or "127.0.0.1"
+async def _get(cri: Cri, container: Listed, pod_address: str, action: dict[str, Any]) -> None:
+    # The runtime knows no address for a pod on the host's network, but the pod's status does.
+    host = action.get("host") or pod_address or await cri.address(container.sandbox_id)
+    if not host:
+        raise ContainerError("the pod's IP address is not known")
     ports = json.loads(container.ports or "[]")
     named = {port.get("name"): port["containerPort"] for port in ports}
     port = int(named.get(action["port"], action["port"]))

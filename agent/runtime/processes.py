@@ -11,6 +11,8 @@ import select
 import signal
 from pathlib import Path
 
+from agent.system.processes import signal_members
+
 # The kubelet's names under its systemd driver, and under cgroupfs.
 _QOS_FOLDERS = (
     "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{_}.slice",
@@ -93,16 +95,29 @@ class Cgroups:
             with contextlib.suppress(OSError, IndexError):
                 head, _, rest = (self._proc / f"{pid}/stat").read_bytes().rpartition(b") ")
                 ages.append((int(rest.split()[19]), pid, os.fsdecode(head.partition(b"(")[2])))
+        if not ages:
+            return None
+        _, pid, name = min(ages)
         try:
-            return Process(*min(ages)[1:], cgroup) if ages else None
+            process = Process(pid, name, cgroup)
         except OSError:  # it has just exited, or the kernel is older than 5.3
             return None
+        if pid in _pids(cgroup):
+            return process
+        process.close()  # it exited before the pidfd was opened, and its ID may be another's
+        return None
+
+    def network_namespaces(self, cgroup: Path) -> set[str]:
+        """Those of its processes, as the mount table names them: net:[4026532448]."""
+        found = set()
+        for pid in _pids(cgroup):
+            with contextlib.suppress(OSError):
+                found.add(str((self._proc / f"{pid}/ns/net").readlink()))
+        return found
 
 
 def kill_all(cgroup: Path) -> None:
-    for pid in _pids(cgroup):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    signal_members(lambda: _pids(cgroup), signal.SIGKILL)
 
 
 def _names(folder: Path) -> list[str]:

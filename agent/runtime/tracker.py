@@ -61,10 +61,14 @@ class Tracker:
     async def pods(self, known: Collection[str]) -> list[Pod]:
         """The pods that run here and whose UIDs are not in `known`."""
         present = self._cgroups.pod_uids() if self._cgroups.usable() else None
-        if present is None or any(uid not in known for uid in present - self._asked_about):
+        if present is None or present.difference(known, self._pods, self._asked_about):
             await self.refresh()
             self._asked_about |= present or set()
         return [pod for uid, pod in self._pods.items() if uid not in known]
+
+    def containers_of(self, uid: str) -> list[Listed]:
+        """Those that have exited too."""
+        return [tracked.listed for tracked in self._by_pod.get(uid, [])]
 
     async def running(self, pod: Pod) -> list[Container]:
         uid = pod.local_uid

@@ -11,6 +11,15 @@ groups:
           summary: A shutdown of {{ $labels.instance }} would not stop its pods in order.
           description: Run `nodegrace check` on the node for the cause and its fix.
 
+      - alert: NodegraceSettingsInvalid
+        expr: nodegrace_settings_valid == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has a nodegrace settings file that cannot be used."
+          description: Run `nodegrace check` on the node for the mistake and its fix.
+
       - alert: NodegraceCgroupV1
         expr: nodegrace_cgroup_version == 1
         labels:

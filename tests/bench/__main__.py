@@ -44,28 +44,39 @@ def one_run(node, name, contender, with_idle):
     try:
         if not load.saved:
             run |= reboot.come_back(node, load)
+            if contender == "nodegrace":
+                run["lock"] = agent.Agent(node).seconds_to_lock()
     finally:
         results.append(run)  # the shutdown's figures stand even if the pods never return
     return run
 
 
-def start_pods(node, load):
+def start_pods(node, load, running=()):
     host.say(f"starting {load.pods} pods")
+    names = {app.name for app in running}
+    for app in load.apps:
+        if app.name in names and app not in running:
+            path = f"/apis/apps/v1/namespaces/default/deployments/{app.name}"
+            node.plane.api.patch(path, {"spec": {"replicas": app.replicas}})
     if load.claims:
         deploy.create(node, *storage.install(node, *load.claims))
     with storage.attacher(node):
-        deploy.start(node, load.apps, load.patience)
+        deploy.start(node, [app for app in load.apps if app.name not in names], load.patience)
+        deploy.await_running(node, load.apps, load.patience)
 
 
 def saved_node(name):
-    """Starting 110 pods takes far longer than stopping them, so it is done once a day."""
-    folder = host.BUILD / "saved" / name
+    """Starting the pods takes far longer than stopping them, so it is done once a day."""
+    load, folder = LOADS[name], host.BUILD / "saved" / name
+    base = load.made_from and saved_node(load.made_from)
     finished = folder / "port"
-    if not finished.exists() or time.time() - finished.stat().st_mtime > 86400:
+    # A copy shares its base's disk, so it must be the newer of the two.
+    oldest = (base / "port").stat().st_mtime if base else time.time() - 86400
+    if not finished.exists() or finished.stat().st_mtime < oldest:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        with Node() as node:
-            start_pods(node, LOADS[name])
+        with Node(saved=base) as node:
+            start_pods(node, load, LOADS[load.made_from].apps if base else ())
             reboot.await_quiet(node)
             node.save(folder)
     return folder

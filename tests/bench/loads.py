@@ -12,6 +12,7 @@ class Load:
     total: int
     critical: int
     saved: bool = False  # each run starts from one saved node, and does not wait for its return
+    made_from: str | None = None  # the load whose saved node is changed to make this one's
 
     @property
     def settings(self):
@@ -34,13 +35,13 @@ class Load:
         return 240 + 15 * self.pods
 
 
-def _crowd(pods, *others, saved=False):
+def _crowd(pods, *others, made_from=None):
     daemons = [
         App(f"daemon{number}", "DaemonSet", priority_class=NODE_CRITICAL, pod_network=True)
         for number in range(3)
     ]
     web = App("web", replicas=pods - len(daemons) - len(others), pod_network=True)
-    return Load((*others, web, *daemons), total=300, critical=60, saved=saved)
+    return Load((*others, web, *daemons), total=300, critical=60, saved=True, made_from=made_from)
 
 
 _NEED_THE_KUBELET = (
@@ -51,6 +52,6 @@ _NEED_THE_KUBELET = (
 LOADS = {
     "mixed": Load(MIXED, total=120, critical=30),
     "30": _crowd(30),
-    "110": _crowd(110, saved=True),
-    "110-stateful": _crowd(110, *_NEED_THE_KUBELET, saved=True),
+    "110": _crowd(110),
+    "110-stateful": _crowd(110, *_NEED_THE_KUBELET, made_from="110"),
 }

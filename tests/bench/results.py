@@ -15,6 +15,7 @@ FIGURES = {
     "power_off": "Signal to power-off (s)",
     "dead": "Dead pods afterwards",
     "ready": "Boot to all pods ready (s)",
+    "lock": "Unit start to lock held, at boot (s)",
     "resident": "Idle: resident memory (MiB)",
     "cpu": "Idle: CPU (% of a core)",
     "sent": "Idle: API traffic sent (bytes a minute)",

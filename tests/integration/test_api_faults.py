@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agent.host.network import why_unreachable
+from agent.host.network.routes import why_unreachable
 from tests.integration.harness import pods
 from tests.integration.harness.promises import assert_drained_in_order
 from tests.integration.harness.waiting import until

@@ -7,7 +7,7 @@ import os
 import pytest
 from dbus_next import Variant
 
-from agent.host.networkmanager import NAME as NETWORK_MANAGER
+from agent.host.network.networkmanager import NAME as NETWORK_MANAGER
 from tests.integration.harness import pods
 from tests.integration.harness.bus import Peer
 from tests.integration.harness.kubelet import KUBECONFIG

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 import structlog
+from agent.daemon.guard import Guard
 
 from agent.core.settings import Settings
-from agent.daemon.guard import Guard
-from agent.host.bus import BUS_DAEMON, Bus
-from agent.host.control import AGENT
-from agent.host.lock import Lock
-from agent.host.notify import Notifier
 from agent.host.paths import Paths
+from agent.host.systemd.agent_interface import AGENT
+from agent.host.systemd.bus import BUS_DAEMON, Bus
+from agent.host.systemd.lock import Lock, Notifier
 from tests.integration.harness.scratch import Scratch
 from tests.integration.harness.waiting import PATIENCE, cancel
 

@@ -64,6 +64,16 @@ class Agent:
     def await_lock(self):
         host.until("the agent's lock", lambda: "nodegrace" in self._node.locks(), every=0.5)
 
+    def seconds_to_lock(self):
+        """From the start of the unit until logind wrote the lock's file."""
+        self.await_lock()
+        unit = "org.freedesktop.systemd1 /org/freedesktop/systemd1/unit/nodegrace_2eservice"
+        _, started, locked = self._node.run(f"""
+            busctl get-property {unit} org.freedesktop.systemd1.Unit InactiveExitTimestamp
+            stat -c %.3Y $(grep -lx WHO=nodegrace /run/systemd/inhibit/*[0-9])
+        """).split()
+        return float(locked) - int(started) / 1e6
+
     def await_state(self, state):
         host.until(f"the agent to be {state}", lambda: self.property("State") == state, every=0.5)
 

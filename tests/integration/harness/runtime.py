@@ -4,10 +4,9 @@ import asyncio
 import json
 import signal
 
+from agent.runtime.messages import MESSAGES  # the node tests hold these against containerd
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
-
-from agent.runtime.messages import MESSAGES  # the node tests hold these against containerd
 
 POD_ADDRESS = "127.0.0.2"
 RUNNING, EXITED = 1, 2

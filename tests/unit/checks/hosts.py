@@ -7,7 +7,7 @@ from agent.checks.questions import QUESTIONS
 from agent.checks.verdict import judge
 from agent.core.errors import NodegraceError
 from agent.core.settings import parse_settings
-from agent.host.kubelet_config import read_config
+from agent.host.kubelet.config import read_config
 from agent.host.paths import Paths
 
 CONFIG = "/var/lib/kubelet/config.yaml"

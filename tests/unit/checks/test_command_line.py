@@ -4,8 +4,7 @@ import pytest
 
 from agent.core.errors import HostError
 from agent.core.layout import Layout
-from agent.host.kubelet_program import command_line, minor_version
-from agent.host.kubelet_unit import KubeletUnit, read_unit
+from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
 from tests.unit.checks.hosts import CONFIG, PROGRAM
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from agent.core.errors import NotRunningError
 from agent.core.status import State, Status
-from agent.host.logind_limit import OURS
+from agent.host.systemd.logind_limit import OURS
 
 ABSENT = NotRunningError("the agent is not running")
 VENDOR = "/usr/lib/systemd/logind.conf.d/vendor.conf"

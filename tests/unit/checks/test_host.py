@@ -3,8 +3,8 @@ import os
 import pytest
 
 from agent.core.errors import HostError
-from agent.host.kubelet_unit import KubeletUnit
-from agent.host.mounts import read_mounts
+from agent.host.kubelet.command_line import KubeletUnit
+from agent.host.mounts.table import read_mounts
 from tests.unit.checks.hosts import HYBRID, ROOT, SPACE_IN_OPTIONS, V1, V2
 
 SWAPS = "Filename Type Size Used Priority\n"

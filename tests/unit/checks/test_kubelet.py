@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent.host.kubelet_unit import KubeletUnit
+from agent.host.kubelet.command_line import KubeletUnit
 from tests.unit.checks.hosts import CONFIG, HEAD
 
 YAML_HEAD = "".join(f"{key}: {value}\n" for key, value in HEAD.items())

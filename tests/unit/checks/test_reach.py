@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError, ContainerError
-from agent.host.networkmanager import Connection
+from agent.host.network.networkmanager import Connection
 
 
 @pytest.mark.parametrize(("settings", "status"), [("", "fail"), ("evict: false", "warn")])

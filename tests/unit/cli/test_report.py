@@ -6,8 +6,7 @@ import pytest
 
 from agent.core.record import Outcome, Result, Trigger
 from agent.host.files import Writer
-from agent.host.progress import Progress
-from agent.host.store import Store
+from agent.host.store import Progress, Store
 from tests.unit.samples import entry, record
 
 CLEAN = record(entry("web", 0, 4), took=8)

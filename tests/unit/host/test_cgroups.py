@@ -1,7 +1,7 @@
 import pytest
 
-from agent.host.cgroups import cgroup_version, unit_processes
 from agent.host.paths import Paths
+from agent.host.systemd.cgroups import cgroup_version, unit_processes
 
 V2 = {"sys/fs/cgroup/cgroup.controllers": "cpu memory"}
 HYBRID = {"sys/fs/cgroup/unified/cgroup.controllers": "", "sys/fs/cgroup/memory/tasks": ""}

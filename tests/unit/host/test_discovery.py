@@ -7,8 +7,8 @@ import pytest
 
 from agent.core.layout import Layout
 from agent.core.settings import Settings
-from agent.host.discovery import discover, find_kubelet
 from agent.host.files import Writer
+from agent.host.kubelet.discovery import discover, find_kubelet
 from agent.host.paths import Paths
 from agent.host.store import Store
 from tests.unit.host.samples import FORMAT_1, LAYOUT

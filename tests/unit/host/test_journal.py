@@ -8,7 +8,7 @@ import structlog
 
 from agent.core.events import Kind
 from agent.core.settings import Settings
-from agent.host.journal import MAX_VALUE, Log, encode
+from agent.host.systemd.journal import MAX_VALUE, Log, encode
 
 
 def decode(data):

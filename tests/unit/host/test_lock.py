@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from agent.host.lock import Lock
+from agent.host.systemd.lock import Lock
 
 
 class DescriptorStore:

@@ -3,8 +3,7 @@ from structlog.testing import capture_logs
 
 from agent.core.events import Kind
 from agent.host.files import Writer
-from agent.host.progress import Progress
-from agent.host.store import Store
+from agent.host.store import Progress, Store
 from tests.unit.host.samples import FORMAT_1, RECORD
 from tests.unit.samples import entry, record
 

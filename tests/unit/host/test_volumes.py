@@ -4,9 +4,9 @@ import pytest
 
 from agent.core.errors import HostError
 from agent.core.pods import Pod
-from agent.host import commands
+from agent.host.mounts.volumes import Volumes
 from agent.host.paths import Paths
-from agent.host.volumes import Volumes
+from agent.system import commands
 
 POD = Pod("default", "db", "uid1")
 DATA = "pods/uid1/volumes/kubernetes.io~csi/my\\040data/mount"

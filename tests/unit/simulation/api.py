@@ -5,8 +5,8 @@ import copy
 from dataclasses import replace
 
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
-from agent.drain.waiting import now
 from agent.kube.cluster import EXCLUSION
+from agent.system.waiting import now
 from tests.unit.simulation.scenario import API_FAULTS
 
 SLOW, TIME_OUT = 2.0, 15.0

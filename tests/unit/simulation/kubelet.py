@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 
 from agent.core.errors import ContainerError
-from agent.drain.waiting import by, now
+from agent.system.waiting import now, until_deadline
 
 HEARS_AFTER, REPORTS_AFTER, REMOVES_AFTER = 0.3, 3, 8
 
@@ -89,10 +89,10 @@ class Kubelet:
     async def _stop(self, box, boxes, ends_at):
         with contextlib.suppress(ContainerError):
             if box.behaviour.hook:
-                await by(ends_at, self._runtime.hook(box.handle))
+                await until_deadline(ends_at, self._runtime.hook(box.handle))
         if box.name != "main":
             for elder in boxes:
                 if elder.name == "main" or elder.name > box.name:
-                    await by(ends_at, elder.gone.wait())
+                    await until_deadline(ends_at, elder.gone.wait())
         with contextlib.suppress(ContainerError):
             await self._runtime.stop(box.handle, max(2, ends_at - now()))

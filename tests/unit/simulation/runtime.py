@@ -4,8 +4,8 @@ import asyncio
 
 from agent.core.errors import ContainerError, HostError
 from agent.core.pods import CRITICAL_PRIORITY, Pod
-from agent.drain.waiting import by, now
 from agent.runtime.cri import TIMEOUT
+from agent.system.waiting import now, until_deadline
 from tests.unit.simulation.scenario import NEVER
 from tests.unit.simulation.world import take
 
@@ -58,7 +58,7 @@ class Runtime:
             await take(NEVER if self._world.broken(*FAULTS) else 0.1)
 
     async def run_hook(self, container, seconds, ran_for):
-        if ran_for is None and not await by(now() + seconds, self.hook(container)):
+        if ran_for is None and not await until_deadline(now() + seconds, self.hook(container)):
             raise ContainerError("it used up the grace period")
 
     async def hook(self, container):
@@ -78,7 +78,7 @@ class Runtime:
         if not box.signalled_by_runtime:
             box.signalled_by_runtime = True
             box.terminate()
-        if not await by(now() + grace, box.gone.wait()):
+        if not await until_deadline(now() + grace, box.gone.wait()):
             await self._call(box)
             box.kill()
             await box.gone.wait()
@@ -109,7 +109,7 @@ class Volumes:
         return [pod.name] * (pod.name in self._world.mounted)
 
     async def unmount(self, pod, seconds):
-        if not await by(now() + seconds, self.take_off(pod)):
+        if not await until_deadline(now() + seconds, self.take_off(pod)):
             raise HostError("it did not end in time")
 
     async def take_off(self, pod):

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 import looptime
+from agent.daemon.conductor import Conductor
 from structlog.testing import capture_logs
 
 from agent.core.errors import InputError
 from agent.core.record import Outcome, Trigger
-from agent.daemon.conductor import Conductor
-from agent.drain.waiting import by, now, sleep_until
-from agent.host.progress import Progress
+from agent.host.store import Progress
 from agent.kube.cluster import Cluster
+from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.api import Api, Watch
 from tests.unit.simulation.kubelet import Kubelet
 from tests.unit.simulation.runtime import Runtime, Volumes
@@ -141,7 +141,7 @@ class Story:
             arguments = Trigger.MANUAL, scenario.limit
             self._context.run(self.conductor.trigger, *arguments, whole=scenario.whole)
         ends_at = min(scenario.cancelled_at, TRIGGER_AT + scenario.available + 5)
-        if await by(ends_at, host.released.wait()):
+        if await until_deadline(ends_at, host.released.wait()):
             self.evidence.released_at = now()
         self.evidence.left_running = self.world.running()
 

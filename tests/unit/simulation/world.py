@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from agent.core.pods import Container
-from agent.drain.waiting import now
+from agent.system.waiting import now
 from tests.unit.simulation.scenario import NEVER
 
 

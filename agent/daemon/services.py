@@ -1,0 +1,22 @@
+"""The parts of the host that stay the same for as long as the agent runs."""
+
+from agent.host.files import Writer
+from agent.host.hooks import Hooks
+from agent.host.paths import Paths
+from agent.host.store import Progress, Store
+from agent.host.systemd.bus import Bus
+from agent.host.systemd.journal import Log
+from agent.host.systemd.manager import Systemd
+
+
+class HostServices:
+    def __init__(self, paths: Paths, log: Log, bus: Bus | None = None) -> None:
+        self.paths = paths
+        self.log = log
+        self.boot_id = paths.boot_id()
+        self.bus = bus or Bus(paths.bus)
+        self.systemd = Systemd(self.bus, paths)
+        self.writer = Writer()
+        self.store = Store(paths.state, self.writer)
+        self.progress = Progress(paths.run, self.store)
+        self.hooks = Hooks(paths)

@@ -1,0 +1,180 @@
+"""All of a drain's API calls pass here, so that a lost server costs one wait and not one each."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+
+from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
+from agent.core.events import Kind
+from agent.core.text import seconds
+from agent.drain.ports import Ports
+from agent.system.waiting import BackgroundTasks, first_done, now, until_deadline
+
+SILENCE = 4.5  # above a slow server's answer, and low enough to signal pods within 8 s
+RECONNECT = 1.5  # how long failed connections are tried again before the server counts as lost
+PROBE_EVERY = 1.0  # while it is lost
+_TICK = 0.2
+_SERVER_ERROR_TRIES = 3
+_THROTTLED = 429
+
+log = structlog.get_logger()
+T = TypeVar("T")
+Request = Callable[[], Coroutine[Any, Any, T]]  # not a coroutine, so that it can be sent again
+
+
+class ApiAccess:
+    def __init__(self, ports: Ports, available: float) -> None:
+        self._ports = ports
+        self._silence = min(SILENCE, available / 6)
+        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._heard_at = now()
+        self._updates = BackgroundTasks()
+        self._monitors = BackgroundTasks()
+        self._listening = self._closed = False
+        self._complained: set[str] = set()
+        self._is_lost, self._is_back = asyncio.Event(), asyncio.Event()
+        self._is_back.set()
+        self.lost: str | None = None  # the reason, for as long as it lasts
+
+    async def call(self, request: Request[T]) -> T:
+        """Tries again after throttling, a server error or a failed connection.
+
+        Raises ApiUnreachableError, at once, for as long as the server is lost.
+        """
+        failing_since, server_errors = None, 0
+        while True:
+            try:
+                return await self._send(request)
+            except ApiRefusedError as error:
+                server_errors += error.status >= 500
+                passing = error.status >= 500 and server_errors < _SERVER_ERROR_TRIES
+                if not (passing or error.status == _THROTTLED):
+                    raise
+                failing_since, pause = None, error.retry_after or 0.5
+            except ApiUnreachableError as error:
+                failing_since, pause = failing_since or now(), _TICK
+                if not self.lost and (reason := await self._ports.why_unreachable()):
+                    self._lose(reason)
+                if now() - failing_since >= min(RECONNECT, self._silence / 3):
+                    self._lose(error.message)
+                if self.lost:
+                    raise
+            await asyncio.sleep(pause)
+
+    async def attempt(self, what: str, request: Request[object]) -> bool:
+        """For a request whose failure is worth one warning a drain. False if the server is lost."""
+        try:
+            await self.call(request)
+        except ApiUnreachableError:
+            return False
+        except ApiError as error:
+            gone = isinstance(error, ApiRefusedError) and error.status in (404, 409)
+            if not gone and what not in self._complained:
+                self._complained.add(what)
+                log.warning(f"Could not {what}: {error}", kind=Kind.DEGRADED)
+        return True
+
+    def update(self, what: str, request: Request[object]) -> asyncio.Task[object]:
+        """An `attempt` in the background. If the server is lost, it is sent once that is back."""
+
+        async def send() -> None:
+            while not await self.attempt(what, request) and not self._closed:
+                await self._is_back.wait()
+
+        return self._updates.start(what, send())
+
+    async def wait_for(self, update: asyncio.Task[object], most: float) -> None:
+        """Wait for an update for up to `most` seconds, unless the server is lost."""
+        if not self.lost:
+            await first_done(asyncio.wait([update], timeout=max(0, most)), self.until_lost())
+
+    async def until_lost(self) -> Any:
+        await self._is_lost.wait()
+
+    async def flush(self, until: float) -> None:
+        """Wait for the updates for as long as they get through."""
+        if not self.lost:
+            await first_done(self._updates.finish(until, self._silence + 1), self.until_lost())
+
+    def warn_of_unsent(self) -> None:
+        """A lost server has had its own warning."""
+        if not self.lost and (unsent := Counter(self._updates.names)):
+            listed = ", ".join(f"{what} ({number})" for what, number in sorted(unsent.items()))
+            log.warning(f"There was no time left to {listed}", kind=Kind.DEGRADED)
+
+    async def close(self, reason: str) -> None:
+        """For good: nothing more is sent."""
+        self._closed = True
+        self._set_lost(self.lost or reason)
+        await asyncio.gather(self._updates.close(), self._monitors.close())
+
+    async def _send(self, request: Request[T]) -> T:
+        if self.lost:
+            raise ApiUnreachableError(self.lost)
+        if not self._in_flight:
+            self._heard_at = now()
+        task = asyncio.create_task(request())
+        self._in_flight.add(task)
+        if not self._listening:
+            self._listening = True
+            self._monitors.start("listen for the API server", self._notice_silence())
+        try:
+            await asyncio.wait([task])
+            if task.cancelled():
+                raise ApiUnreachableError(self.lost or "the request was cancelled")
+            if not isinstance(task.exception(), ApiUnreachableError):
+                self._heard_at = now()
+            return task.result()
+        finally:
+            self._in_flight.discard(task)
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # its caller was cancelled, and asyncio would log it as unread
+
+    def _lose(self, reason: str) -> None:
+        if not self.lost:
+            log.warning(f"Going on without the API server: {reason}", kind=Kind.API_LOST)
+            self._set_lost(reason)
+            self._monitors.start("look for the API server", self._notice_return())
+
+    def _set_lost(self, reason: str) -> None:
+        self.lost = reason
+        self._is_back.clear()
+        self._is_lost.set()
+        for task in self._in_flight:
+            task.cancel()
+
+    async def _notice_silence(self) -> None:
+        probe = None
+        try:
+            while self._in_flight and not self.lost:
+                await asyncio.sleep(_TICK)
+                if not self._in_flight or (quiet := now() - self._heard_at) < _TICK:
+                    continue
+                if reason := await self._ports.why_unreachable():
+                    self._lose(reason)
+                elif now() - self._heard_at >= self._silence:
+                    self._lose(f"it has not answered for {seconds(self._silence)}")
+                elif quiet > self._silence / 4 and (not probe or probe.done()):
+                    # One request can be slow on a healthy server, behind a webhook for instance.
+                    probe = self._monitors.start("probe the API server", self._probe())
+        finally:
+            self._listening = False
+
+    async def _probe(self) -> None:
+        with contextlib.suppress(ApiError):
+            await self._send(self._ports.cluster.volumes_in_use)
+
+    async def _notice_return(self) -> None:
+        while self.lost:
+            await asyncio.sleep(PROBE_EVERY)
+            with contextlib.suppress(ApiError):
+                probe = self._ports.cluster.volumes_in_use()
+                if await until_deadline(now() + self._silence / 2, probe):
+                    log.info("The API server answers again", kind=Kind.RECOVERED)
+                    self.lost = None
+                    self._is_lost.clear()
+                    self._is_back.set()

@@ -1,0 +1,94 @@
+"""The one owner of the kubelet. The phases call it, and no pod's task can reach it."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from agent.core.errors import HostError
+from agent.core.events import Kind
+from agent.core.phases import KubeletState
+from agent.core.record import Record
+from agent.drain.ports import Kubelet, Progress
+from agent.system.waiting import now, until_deadline
+
+LOOK_EVERY = 0.25  # a restarted kubelet takes seconds before it touches a container
+FREEZE_WAIT = 0.5
+
+log = structlog.get_logger()
+
+
+class KubeletOwner:
+    """It records each intent before it acts, so that a crash cannot leave the kubelet down.
+
+    It keeps no state of its own: systemd or root can restart the kubelet at any time.
+    """
+
+    def __init__(self, kubelet: Kubelet, progress: Progress, record: Record) -> None:
+        self._kubelet, self._progress, self._record = kubelet, progress, record
+
+    async def is_running(self) -> bool:
+        if (seen := self._kubelet.observe()) is not KubeletState.STOPPED:
+            return seen is KubeletState.RUNNING
+        # A kubelet whose process has an unusual name is known only by its unit.
+        return await self._unit_state() == "active"
+
+    async def pause(self) -> bool:
+        """Whether it is now frozen. It is left running if it cannot be frozen alone."""
+        if not self._kubelet.can_pause():
+            return False
+        self._record.state.restart_kubelet = True
+        self._progress.note(self._record)
+        with contextlib.suppress(HostError):
+            self._kubelet.freeze()
+            if await until_deadline(now() + FREEZE_WAIT, self._seen_paused()):
+                return True
+            self._kubelet.thaw()
+        return False
+
+    def unpause(self) -> None:
+        self._kubelet.thaw()
+
+    async def stop(self) -> None:
+        state = self._record.state
+        if state.kubelet_stopped_at is None:
+            present = self._kubelet.observe() is not KubeletState.STOPPED
+            wanted = present or await self._unit_state() not in ("inactive", "failed")
+            state.restart_kubelet, state.kubelet_stopped_at = state.restart_kubelet or wanted, now()
+            self._progress.note(self._record)
+        try:
+            log.info(await self._kubelet.stop(), kind=Kind.KUBELET_STOPPED)
+        except HostError as error:
+            message = f"Could not stop the kubelet, so it may restart containers: {error}"
+            log.warning(message, kind=Kind.DEGRADED)
+
+    async def keep_stopped(self) -> None:
+        """Runs until it is cancelled."""
+        pause = LOOK_EVERY
+        while True:
+            await asyncio.sleep(pause)
+            if self._kubelet.observe() is KubeletState.RUNNING:
+                log.warning("The kubelet runs again, so stopping it again", kind=Kind.DEGRADED)
+                self._record.state.restart_kubelet = True
+                self._progress.note(self._record)
+                await self.stop()
+                # One that cannot be stopped must not fill the log.
+                pause *= 2 if self._kubelet.observe() is KubeletState.RUNNING else 1
+
+    async def start(self) -> None:
+        """Undo a pause or a stop. Raises HostError, and can be tried again."""
+        state = self._record.state
+        if state.restart_kubelet:
+            await self._kubelet.start(afresh=state.unmounted)
+            state.restart_kubelet = state.unmounted = False
+            log.info("Started the kubelet again", kind=Kind.NODE_RETURNED)
+
+    async def _seen_paused(self) -> None:
+        while self._kubelet.observe() is not KubeletState.PAUSED:
+            await asyncio.sleep(0.005)
+
+    async def _unit_state(self) -> str:
+        try:
+            return await self._kubelet.unit_state()
+        except HostError:
+            return "unknown" if self._record.state.restart_kubelet else "active"

@@ -1,0 +1,131 @@
+"""Take each pod of a step from running to stopped, and report truly how it went."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+import structlog
+
+from agent.core.errors import ContainerError, NodegraceError
+from agent.core.events import Kind
+from agent.core.pods import Pod
+from agent.core.record import Outcome, PodEntry
+from agent.core.text import seconds
+from agent.drain.context import Drain, PodTermination
+from agent.drain.release import remove_evicted_object, unmount_volumes
+from agent.system.waiting import now
+
+VERDICT_WAIT = 2.0
+PRESUMED = "presumed, since the runtime did not say how it ended"
+_BATCH = 8  # pods begun between two yields, so that the first need not wait for a thousand
+
+log = structlog.get_logger()
+
+# Returns False to hand the pod over to the in-place phase.
+StopMethod = Callable[[PodTermination], Awaitable[bool]]
+
+
+async def terminate_all(tasks: Sequence[PodTermination], stop: StopMethod) -> None:
+    async with asyncio.TaskGroup() as group:
+        for number, task in enumerate(tasks, 1):
+            group.create_task(_terminate(task, stop), name=f"stop {task.pod.ref}")
+            if number % _BATCH == 0:
+                await asyncio.sleep(0)
+
+
+async def _terminate(task: PodTermination, stop: StopMethod) -> None:
+    """Whatever goes wrong with one pod, the others go on."""
+    drain, entry = task.drain, task.entry
+    try:
+        if entry.ended_at is None:
+            async with asyncio.timeout_at(task.window.closes_at):
+                if not await stop(task):
+                    drain.handed_over.add(entry.uid)
+                    return
+            # At the window's end the runtime kills a pod, whatever is left of its grace.
+            _record_end(drain, entry, task.pod, out_of_time=now() > task.window.kill_at - 0.2)
+        if entry.outcome is not Outcome.UNKNOWN:
+            await unmount_volumes(task)
+        if not drain.kubelet_is_working:
+            remove_evicted_object(drain, entry)
+    except TimeoutError:
+        killed = entry.outcome is Outcome.KILLED
+        give_up(drain, entry, "it outlived its SIGKILL" if killed else "the time ran out", now())
+    except NodegraceError as error:
+        give_up(drain, entry, str(error), now())
+    except Exception as error:
+        log.exception(f"{entry.ref}: unexpected failure", kind=Kind.DEGRADED, pod=entry.ref)
+        if entry.ended_at is None:
+            give_up(drain, entry, repr(error), now())
+    drain.finished.add(entry.uid)
+
+
+def give_up(drain: Drain, entry: PodEntry, reason: str, at: float | None = None) -> None:
+    entry.outcome, entry.ended_at = Outcome.UNKNOWN, at
+    entry.add_note(reason)
+    drain.save(entry)
+    log.warning(f"{entry.ref}: not seen to stop: {reason}", kind=Kind.POD_UNKNOWN, pod=entry.ref)
+
+
+async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
+    """A pod can end, and leave the plan, while no agent runs. Its entry is still open then."""
+    coming = {pod.local_uid for pod in planned if not pod.status.finished}
+    for entry in list(drain.record.pods.values()):
+        if entry.ended_at is None and entry.uid not in coming:
+            pod = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
+            with contextlib.suppress(ContainerError):
+                if not await drain.ports.runtime.running(pod):
+                    _record_end(drain, entry, pod, out_of_time=False)
+
+
+def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -> None:
+    entry.ended_at = now()
+    if entry.outcome is Outcome.KILLED:  # by the agent itself
+        drain.save(entry)
+        _announce(drain, entry, pod)
+        return
+    # An evicted pod's containers can be gone before a slow answer to the eviction comes.
+    containers = entry.containers or (list(pod.status.container_ids) if entry.deleted else [])
+    lasted = out_of_time or drain.record.seconds_of(entry) >= entry.grace - 0.1
+    entry.outcome = Outcome.EXITED
+    if containers and lasted:
+        entry.outcome = Outcome.KILLED
+        entry.add_note(PRESUMED)
+    drain.save(entry)
+    # Of a pod whose deletion the agent did not see, it knows neither the start nor the grace.
+    unseen = pod.status.terminating or not pod.in_api
+    if containers and (lasted or (unseen and entry.via_runtime)):
+        drain.background.start("learn an exit status", _ask_runtime(drain, entry, pod, containers))
+    else:
+        _announce(drain, entry, pod)
+
+
+async def _ask_runtime(drain: Drain, entry: PodEntry, pod: Pod, containers: list[str]) -> None:
+    try:
+        with contextlib.suppress(ContainerError, TimeoutError):
+            async with asyncio.timeout(VERDICT_WAIT):
+                killed = any([await drain.ports.runtime.was_killed(each) for each in containers])
+            if entry.ended_at is not None:  # or it has been found running again
+                entry.outcome = Outcome.KILLED if killed else Outcome.EXITED
+            entry.drop_note(PRESUMED)
+            drain.save(entry)
+    finally:
+        _announce(drain, entry, pod)
+
+
+def _announce(drain: Drain, entry: PodEntry, pod: Pod) -> None:
+    took = drain.record.seconds_of(entry)
+    fields = {"pod": pod.ref, "seconds": round(took, 3), "grace_seconds": entry.grace}
+    if killed := entry.outcome is Outcome.KILLED:
+        told = f"killed after {seconds(took)}, with {entry.grace}s of grace"
+        told += f" ({PRESUMED})" if PRESUMED in entry.note else ""
+        advice = f"To give it longer, raise {entry.limited_by}"
+        log.warning(f"{pod.ref}: {told}. {advice}", kind=Kind.POD_KILLED, **fields)
+    else:
+        told = f"exited after {seconds(took)} of its {entry.grace}s"
+        told = "had no container running" if entry.began_at is None else told
+        log.info(f"{pod.ref}: {told}", kind=Kind.POD_EXITED, **fields)
+    if pod.in_api:
+        reason = "KilledForNodeShutdown" if killed else "StoppedForNodeShutdown"
+        sentence = f"The pod was {told}" if killed else f"The pod {told}"
+        drain.post_event(reason, sentence, pod, warning=killed)

@@ -1,0 +1,123 @@
+"""What systemd will run when it next starts the kubelet, which may not be what runs now."""
+
+import mmap
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.core.errors import HostError
+from agent.core.layout import Layout
+from agent.host.files import read_text, unreadable
+from agent.host.kubelet.discovery import find_kubelet
+from agent.host.paths import Paths
+from agent.host.systemd.bus import PROPERTIES, Bus, Target
+from agent.host.systemd.manager import MANAGER
+from agent.system.processes import run_command
+
+# A line of an EnvironmentFile. Quoted or not, the value may hold spaces.
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class KubeletUnit:
+    name: str
+    argv: tuple[str, ...]
+    file_state: str  # enabled, disabled, masked...
+    stale: bool  # its files changed after systemd read them
+    turns_swap_off: bool
+
+
+async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
+    if not name:
+        raise HostError("the kubelet's unit was not found")
+    [path] = await bus.call(MANAGER, "LoadUnit", "s", name)
+    [unit] = await bus.call(Target(MANAGER.name, path, PROPERTIES), "GetAll", "s", "")
+    if unit["LoadState"] == "not-found":
+        raise HostError(f"systemd has no {name}", "Set kubeletUnit.")
+    variables = dict(item.split("=", 1) for item in unit.get("Environment", []))
+    for pattern, _optional in unit.get("EnvironmentFiles", []):
+        named = paths(pattern)  # a glob would pass over a closed folder in silence
+        for file in sorted(named.parent.glob(named.name)) or [named]:
+            variables |= _assignments(read_text(file) or "")
+    # Each command is its program, its words, and figures about its last run.
+    words = [word for start in unit.get("ExecStart", []) for word in (start[0], *start[1][1:])]
+    return KubeletUnit(
+        name=name,
+        argv=tuple(part for word in words for part in _expand(word, variables)),
+        file_state=unit["UnitFileState"],
+        stale=unit["NeedDaemonReload"],
+        turns_swap_off=any("swapoff" in " ".join(c[1]) for c in unit.get("ExecStartPre", [])),
+    )
+
+
+def _assignments(text: str) -> dict[str, str]:
+    found = _ASSIGNMENT.findall(text.replace("\\\n", ""))
+    return {name: "".join(value).replace('\\"', '"').strip() for name, *value in found}
+
+
+def _expand(word: str, variables: dict[str, str]) -> list[str]:
+    """$NAME on its own gives any number of words. ${NAME} stays within its word."""
+    if not (alone := re.fullmatch(r"\$(\w+)", word)):
+        return [re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], ""), word)]
+    try:
+        return shlex.split(variables.get(alone[1], ""))
+    except ValueError as error:
+        raise HostError(f"the kubelet's {word} has an unclosed quote") from error
+
+
+TIMEOUT = 30.0  # a large program, perhaps on a cold disk
+_USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
+
+
+def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tuple[str, ...]:
+    """The unit's if it runs the kubelet itself, else the running kubelet's, else kubeadm's."""
+    if unit and unit.argv and Path(unit.argv[0]).name == "kubelet":
+        return unit.argv
+    if (layout.kubelet_unit or "").startswith("k3s"):
+        raise HostError("k3s makes its kubelet's configuration anew at each start")
+    if process := find_kubelet(paths):
+        folder = paths.proc / str(process.pid)
+        program, *arguments = (read_text(folder / "cmdline") or "").split("\0")
+        if not program.startswith("/"):
+            # After an upgrade, the file of that name is the one that will run next.
+            program = _link(folder / "exe").removesuffix(" (deleted)")
+        return program, *arguments
+    if not unit and os.path.lexists(paths(_USUAL_CONFIG)):
+        return "/usr/bin/kubelet", f"--config={_USUAL_CONFIG}"
+    raise HostError("no kubelet was found")
+
+
+async def minor_version(program: Path) -> int:
+    """34 for 1.34."""
+    try:
+        said = (await run_command([str(program), "--version"], TIMEOUT)).output
+    except HostError as error:
+        raise HostError(f"the kubelet's version is not known: {error.message}") from error
+    if not (version := re.search(r"\bv1\.(\d+)\.", said)):
+        raise HostError(f"the kubelet's version is not known: {program} did not give it")
+    return int(version[1])
+
+
+def unknown_gates(program: Path, names: Iterable[str]) -> list[str]:
+    """Gates that the program does not even mention. It has no command that lists them all."""
+    try:
+        with program.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as code:
+            if code.find(b"unrecognized feature gate") >= 0:  # or it is only a wrapper
+                return [name for name in names if code.find(name.encode(errors="replace")) < 0]
+    except OSError as error:
+        raise unreadable(error) from error
+    except ValueError:  # the file is empty
+        pass
+    raise HostError(f"{program} does not show which feature gates it knows")
+
+
+def _link(link: Path) -> str:
+    try:
+        return str(link.readlink())
+    except OSError as error:
+        raise unreadable(error) from error

@@ -1,0 +1,146 @@
+"""The configuration that the kubelet will start with: its file, then drop-ins, then flags."""
+
+import os
+import re
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent.core.documents import parse_documents
+from agent.core.errors import HostError, InputError
+from agent.host.files import read_text, unreadable
+from agent.host.paths import Paths
+
+_KIND = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+# The keys that are judged: each one's flag, and its type in a file.
+_KEYS: dict[str, tuple[str, type]] = {
+    "failCgroupV1": ("fail-cgroupv1", bool),
+    "failSwapOn": ("fail-swap-on", bool),
+    "serverTLSBootstrap": ("rotate-server-certificates", bool),
+    "cgroupDriver": ("cgroup-driver", str),
+    "cpuCFSQuotaPeriod": ("cpu-cfs-quota-period", str),
+    "cpuManagerPolicy": ("cpu-manager-policy", str),
+    "memoryManagerPolicy": ("memory-manager-policy", str),
+    "topologyManagerPolicy": ("topology-manager-policy", str),
+    "topologyManagerScope": ("topology-manager-scope", str),
+    "reservedSystemCPUs": ("reserved-cpus", str),
+    "reservedMemory": ("reserved-memory", list),
+    "kubeReserved": ("kube-reserved", dict),
+    "systemReserved": ("system-reserved", dict),
+}
+_TYPES = {bool: "true or false", str: "text in quotes", list: "a list", dict: "a mapping"}
+_BOOLEANS = dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True)
+_BOOLEANS |= dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False)
+_GATES_FLAG = re.compile(r"\0--feature-gates[=\0]([^\0]*)")  # it may be repeated
+
+
+class RejectedError(InputError):
+    """The kubelet will refuse to load this."""
+
+
+@dataclass
+class KubeletConfig:
+    """A mapping's entries are also there under dotted keys, such as memorySwap.swapBehavior."""
+
+    root: Path
+    sources: list[str] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def gates(self) -> dict[str, bool]:
+        keys = (key.partition(".") for key in self.values)
+        return {n: self.values[f"{k}.{n}"] for k, _, n in keys if k == "featureGates" and n}
+
+    def where(self, key: str) -> str:
+        """The place in which to set a key, so that the kubelet will heed it."""
+        return self.origins.get(key) or (self.sources or ["the kubelet's configuration"])[0]
+
+    def put(self, key: str, value: object, origin: str) -> None:
+        """Merge as the kubelet does: mappings entry by entry, and null removes."""
+        if value is None or value == "":
+            for gone in [k for k in self.values if f"{k}.".startswith(f"{key}.")]:
+                del self.values[gone], self.origins[gone]
+            return
+        self.values[key], self.origins[key] = value, origin
+        if isinstance(value, dict) and "." not in key:
+            for name, item in value.items():
+                self.put(f"{key}.{name}", item, origin)
+
+
+def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
+    flags = {name.replace("_", "-"): value for name, value in parse_flags(list(argv)).items()}
+    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"))
+    for file in config_files(paths, flags):
+        config.sources.append(str(file))
+        for key, value in _load(file).items():
+            config.put(str(key), value, str(file))
+    for key, (flag, kind) in _KEYS.items():
+        if flag in flags:
+            value = _boolean(flag, flags[flag]) if kind is bool else flags[flag]
+            config.put(key, value, f"the flag --{flag}")
+    for pair in ",".join(_GATES_FLAG.findall("\0".join(argv))).split(","):
+        name, _, value = pair.partition("=")
+        if pair:
+            on = _boolean(f"feature-gates {name}", value.strip())
+            config.put(f"featureGates.{name.strip()}", on, "the flag --feature-gates")
+    return config
+
+
+def parse_flags(argv: list[str]) -> dict[str, str]:
+    flags = {}
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            bare = following.startswith("-") or not following
+            flags[name] = value if equals else "true" if bare else following
+    return flags
+
+
+def config_files(paths: Paths, flags: dict[str, str]) -> list[Path]:
+    """In the order in which they apply."""
+    main = [paths(flags["config"])] if flags.get("config") else []
+    return main + (_drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else [])
+
+
+def _drop_ins(folder: Path) -> list[Path]:
+    def stop(error: OSError) -> None:
+        if isinstance(error, FileNotFoundError):
+            raise RejectedError(f"its --config-dir, {folder}, is missing", "Create the folder.")
+        raise unreadable(error)
+
+    walk = os.walk(folder, onerror=stop)
+    return sorted(Path(at, n) for at, _, names in walk for n in names if n.endswith(".conf"))
+
+
+def _load(file: Path) -> dict[Any, Any]:
+    if (text := read_text(file)) is None:
+        raise RejectedError(f"{file} is missing", "Restore it, or join the node to its cluster.")
+    try:
+        document = next(iter(parse_documents(text.encode(), 1024 * 1024)), None)
+    except InputError as error:
+        # With no cause it is a rule of ours, such as no repeated key, and not the kubelet's.
+        kind = RejectedError if error.__cause__ else HostError
+        raise kind(f"{file}: {error.message}", error.hint) from error
+    if not isinstance(document, dict) or any(document.get(k) != v for k, v in _KIND.items()):
+        head = " and ".join(f"'{key}: {value}'" for key, value in _KIND.items())
+        raise RejectedError(f"{file} is not a KubeletConfiguration", f"Begin it with {head}.")
+    for key, (_, wanted) in _KEYS.items():
+        _require(file, key, document.get(key), wanted)
+    _require(file, "featureGates", gates := document.get("featureGates"), dict)
+    for name, on in (gates or {}).items():
+        _require(file, f"featureGates.{name}", on, bool)
+    return document
+
+
+def _require(file: Path, key: str, value: object, wanted: type) -> None:
+    if value is not None and type(value) is not wanted:
+        raise RejectedError(f"{file}: {key} is {reprlib.repr(value)}", f"Write {_TYPES[wanted]}.")
+
+
+def _boolean(flag: str, value: str) -> bool:
+    if value not in _BOOLEANS:
+        raise RejectedError(f"its flag --{flag} is {reprlib.repr(value)}", "Write true or false.")
+    return _BOOLEANS[value]

@@ -1,0 +1,109 @@
+"""Look at the kubelet's process, and freeze, stop or start it."""
+
+import asyncio
+import signal
+
+from agent.core.errors import HostError
+from agent.core.phases import KubeletState
+from agent.host.kubelet.discovery import KUBELET_NAMES
+from agent.host.paths import Paths
+from agent.host.systemd.cgroups import unit_processes
+from agent.host.systemd.manager import Systemd
+from agent.system.processes import signal_members
+from agent.system.waiting import now
+
+PATIENCE = 2.0  # before SIGKILL; it keeps no state that a clean exit would save
+_NAMES = {*KUBELET_NAMES, "rke2"}  # RKE2 would replace a kubelet that does not answer
+_RUNTIMES = {"containerd", "crio"}
+
+
+class Kubelet:
+    def __init__(self, paths: Paths, systemd: Systemd, unit: str | None) -> None:
+        self._paths = paths
+        self._systemd = systemd
+        self._unit_name = unit
+
+    def observe(self) -> KubeletState:
+        """By the processes in its unit's cgroup, so it needs no bus."""
+        states = {self._process_state(pid) for pid in self._pids()} - {"Z", "X"}
+        if not states:
+            return KubeletState.STOPPED
+        return KubeletState.PAUSED if states == {"T"} else KubeletState.RUNNING
+
+    async def unit_state(self) -> str:
+        return await self._systemd.active_state(self._unit)
+
+    def can_pause(self) -> bool:
+        """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
+        return set(self._processes().values()) & (_NAMES | _RUNTIMES) == {"kubelet"}
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    async def stop(self) -> str:
+        """Returns once the kubelet can no longer restart a container, and says how."""
+        if self._pids() and not _RUNTIMES.isdisjoint(self._processes().values()):
+            self.freeze()
+            return f"Froze the kubelet, since {self._unit} runs the container runtime too"
+        try:
+            await self._stop_unit()
+        except HostError as error:
+            if self.observe() is KubeletState.STOPPED:
+                raise
+            self.freeze()  # systemd would restart one that exited
+            return f"Froze the kubelet, since {self._unit} could not be stopped: {error}"
+        kill_at = now() + PATIENCE
+        while self.observe() is not KubeletState.STOPPED and now() < kill_at:
+            await asyncio.sleep(0.02)
+        self._signal(signal.SIGKILL)
+        return f"Stopped {self._unit}"
+
+    async def start(self, *, afresh: bool) -> None:
+        """`afresh`: its volumes were unmounted, and a thawed kubelet would not know."""
+        if self.observe() is not KubeletState.PAUSED:
+            await self._systemd.start(self._unit)
+        elif afresh:
+            self._signal(signal.SIGKILL)
+            await self._systemd.restart(self._unit)
+        else:
+            self.thaw()
+
+    async def _stop_unit(self) -> None:
+        host_stopping = await self._systemd.stopping()
+        if self.observe() is KubeletState.PAUSED:
+            # systemd would wake it to stop it, and it would act on the evictions that it missed.
+            # So it is killed, but only if systemd can then be told not to start another.
+            await self.unit_state()
+            self._signal(signal.SIGKILL)
+        if host_stopping:
+            # The unit has a stop job already, which waits for the agent's own to end.
+            self._signal(signal.SIGTERM)
+        else:
+            await self._systemd.stop(self._unit)
+
+    @property
+    def _unit(self) -> str:
+        if not self._unit_name:
+            raise HostError("the kubelet's unit was not found", "Set kubeletUnit.")
+        return self._unit_name
+
+    def _processes(self) -> dict[int, str]:
+        return unit_processes(self._paths, self._unit_name) if self._unit_name else {}
+
+    def _pids(self) -> list[int]:
+        return [pid for pid, name in self._processes().items() if name in _NAMES]
+
+    def _signal(self, number: int) -> None:
+        try:
+            signal_members(self._pids, number)
+        except OSError as error:
+            raise HostError(f"cannot signal the kubelet: {error.strerror}") from error
+
+    def _process_state(self, pid: int) -> str:
+        try:
+            return chr((self._paths.proc / f"{pid}/stat").read_bytes().rpartition(b") ")[2][0])
+        except (OSError, IndexError):
+            return "X"

@@ -1,0 +1,1 @@
+"""The mount table, pods' volumes, the mounts that stopped pods leave, and swap."""

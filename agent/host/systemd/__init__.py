@@ -1,0 +1,1 @@
+"""systemd and logind: the bus, the inhibitor lock, units, cgroups and the journal."""

@@ -1,0 +1,36 @@
+"""The host's cgroup version, and the processes of a systemd unit."""
+
+import contextlib
+
+from agent.host.paths import Paths
+
+V1_WARNING = (
+    "cgroup v1 detected. From Kubernetes 1.35 the kubelet refuses to start on cgroup v1 by "
+    "default. To migrate, run 'nodegrace check', add systemd.unified_cgroup_hierarchy=1 to the "
+    "kernel command line and reboot"
+)
+
+
+def cgroup_version(paths: Paths) -> int:
+    """2 if the file system at /sys/fs/cgroup is cgroup2. A hybrid host is v1."""
+    # Only cgroup2 has this file, so the mount table and its odd lines are not needed.
+    return 2 if (paths.cgroups / "cgroup.controllers").exists() else 1
+
+
+def unit_processes(paths: Paths, unit: str) -> dict[int, str]:
+    """The name of each process, by its ID. It needs no bus."""
+    root = paths.cgroups if cgroup_version(paths) == 2 else paths.cgroups / "systemd"
+    names = {}
+    # No service runs in the pods' slice, which has a child for each pod.
+    slices = [folder for folder in root.glob("*.slice") if folder.name != "kubepods.slice"]
+    for parent in (*slices, *(child for folder in slices for child in folder.glob("*.slice"))):
+        try:
+            pids = (parent / unit / "cgroup.procs").read_text().split()
+        except OSError:
+            continue
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                names[int(pid)] = (paths.proc / pid / "comm").read_text(errors="replace").strip()
+        if names:
+            break  # a unit runs in one slice
+    return names

@@ -1,0 +1,58 @@
+"""logind: inhibitor locks, their time limit and the shutdown signal."""
+
+from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, Target
+
+LOGIND = Target(
+    "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"
+)
+
+
+class Logind:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._owner = ""
+
+    async def subscribe(self) -> None:
+        self._owner = ""
+        await self._bus.subscribe(BUS_DAEMON, "NameOwnerChanged", f",arg0='{LOGIND.name}'")
+        await self._bus.subscribe(LOGIND, "PrepareForShutdown")
+
+    async def identify(self) -> str:
+        """Learn logind's unique name, which changes when it restarts."""
+        await self.limit()  # starts logind if it is not running
+        [self._owner] = await self._bus.call(BUS_DAEMON, "GetNameOwner", "s", LOGIND.name)
+        return str(self._owner)
+
+    def restarted(self, signal: Incoming) -> bool:
+        changed = signal.sender == BUS_DAEMON.name and signal.member == "NameOwnerChanged"
+        if changed and signal.body[0] == LOGIND.name:
+            self._owner = signal.body[2]
+            return True
+        return False
+
+    def announces(self, signal: Incoming) -> bool | None:
+        """PrepareForShutdown's argument, if this is that signal and logind really sent it."""
+        wanted = (self._owner, LOGIND.interface, "PrepareForShutdown", "b")
+        genuine = (signal.sender, signal.interface, signal.member, signal.signature) == wanted
+        return bool(signal.body[0]) if genuine else None
+
+    async def inhibit(self) -> int:
+        # A `block` lock would send no signal, and would disable the power button.
+        reason = "Stop the node's pods in order"
+        arguments = ("shutdown", "nodegrace", reason, "delay")
+        return int((await self._bus.call(LOGIND, "Inhibit", "ssss", *arguments))[0])
+
+    async def preparing(self) -> bool:
+        return bool(await self._bus.get(LOGIND, "PreparingForShutdown"))
+
+    async def limit(self) -> float:
+        return float(await self._bus.get(LOGIND, "InhibitDelayMaxUSec")) / 1e6
+
+    async def holders(self) -> list[str]:
+        """Who holds a delay lock on shutdown, as root: any user may claim any name."""
+        [locks] = await self._bus.call(LOGIND, "ListInhibitors")
+        return [
+            who
+            for what, who, _why, mode, uid, _pid in locks
+            if "shutdown" in what.split(":") and mode == "delay" and uid == 0
+        ]
