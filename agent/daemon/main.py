@@ -27,7 +27,7 @@ from agent.daemon.watcher import ShutdownWatcher
 from agent.host.systemd.agent_interface import RESUME_WAIT
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
-from agent.system.waiting import BackgroundTasks
+from agent.system.waiting import BackgroundTasks, now
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
 UNIT = "nodegrace.service"
@@ -178,7 +178,7 @@ class Daemon:
         drain = coordinator.active
         if drain and drain.shutting_down and not coordinator.released.is_set():
             self._mark_stopping(stopping=True)
-            self._notifier.extend_stop_timeout(drain.deadline_at - time.monotonic() + 2 * LAST_TRY)
+            self._notifier.extend_stop_timeout(drain.deadline_at - now() + 2 * LAST_TRY)
             await coordinator.released.wait()
         elif drain and drain.whole and not drain.shutting_down:
             coordinator.cancel("the agent is stopping, and nothing else would start the kubelet")

@@ -1,15 +1,20 @@
 """An API server, in the place of the HTTP client, and a watch on it."""
 
 import asyncio
-import copy
+import pickle
 from dataclasses import replace
 
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
 from agent.kube.cluster import EXCLUSION
 from agent.system.waiting import now
-from tests.unit.simulation.scenario import API_FAULTS
+from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS
 
 SLOW, TIME_OUT = 2.0, 15.0
+DENIED = 'admission webhook "guard.example" denied the request'
+
+
+def copy(value):
+    return pickle.loads(pickle.dumps(value))
 
 
 def _merge(target, patch):
@@ -25,36 +30,47 @@ def _merge(target, patch):
 class Api:
     def __init__(self, world):
         self._world, scenario = world, world.scenario
-        self.pods = {}
-        self.watchers = []
-        self.on_delete = lambda _name, _grace: None
+        self.pods, self.events = {}, {}
+        self.watch = None
+        self.on_delete = lambda: None
+        self.graces = {}  # of the deleted pods
+        self._migrating = set()
+        self._own_servers = [
+            f"{tenant.pod.name}/main"
+            for tenant in scenario.tenants
+            if tenant.pod.labels.get("component") == "kube-apiserver"
+        ]
         labels = {EXCLUSION: "true"} if scenario.excluded else {}
         self.node = {
             "metadata": {"resourceVersion": 0, "annotations": {}, "labels": labels},
             "spec": {"unschedulable": True} if scenario.cordoned else {},
-            "status": {"conditions": [], "volumesInUse": []},
+            "status": {"conditions": [], "volumesInUse": [], "nodeInfo": {"bootID": "first"}},
         }
 
     def marks(self):
         """All that the agent could leave on the Node."""
-        metadata, spec, status = copy.deepcopy(self.node).values()
+        metadata, spec, status = copy(self.node).values()
         return metadata["annotations"], metadata["labels"], spec, status["conditions"]
 
     def outage(self):
-        boxes = self._world.boxes.values()
-        own = (box for box in boxes if box.pod.labels.get("component") == "kube-apiserver")
-        if any(box.gone.is_set() for box in own) and not self._world.mended:
+        boxes = self._world.boxes
+        stopped = any(name in boxes and boxes[name].gone.is_set() for name in self._own_servers)
+        if stopped and not self._world.mended:
             return "own-server-stopped"
         return self._world.broken(*API_FAULTS)
 
     def put(self, name, pod):
         self.pods = {key: each for key, each in {**self.pods, name: pod}.items() if each}
-        for watcher in self.watchers:
-            self._world.later(self._world.scenario.latency, lambda w=watcher: w.take(name, pod))
+        if self.watch:
+            self._world.later(self._world.scenario.latency, self.watch.catch_up)
 
     def set_status(self, name, **status):
         if pod := self.pods.get(name):
             self.put(name, replace(pod, status=replace(pod.status, **status)))
+
+    def uncordon(self):
+        self.node["spec"].pop("unschedulable", None)
+        self.node["metadata"]["resourceVersion"] += 1
 
     async def why_unreachable(self):
         return "there is no route" if self._world.broken("api-no-route") else None
@@ -63,68 +79,118 @@ class Api:
         return "node1"
 
     async def request(self, method, path, body=None, _query=None):
-        await self._travel()
-        answer = self._serve(method, path.split("/")[3:], body)
-        await self._travel()  # so a request can land, and its answer be lost
-        return answer
+        """A request lands even if its sender has gone, and its answer can then be lost."""
+        world, answer = self._world, asyncio.Future()
+        one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
 
-    async def _travel(self):
-        slow = self._world.broken("api-slow")
-        await asyncio.sleep((SLOW if slow else self._world.scenario.latency) / 2)
-        if outage := self.outage():
-            if outage in ("api-silent", "api-no-route"):
-                await asyncio.sleep(TIME_OUT)
-                raise ApiError("the API server did not answer in time")
-            raise ApiUnreachableError("connection refused")
+        def finish(result):
+            if not answer.done():
+                answer.set_result(result)
+
+        def unless_lost(action, *arguments):
+            if (outage := self.outage()) in ("api-silent", "api-no-route"):
+                world.later(TIME_OUT, finish, ApiError("the API server did not answer in time"))
+            elif outage:
+                finish(ApiUnreachableError("connection refused"))
+            else:
+                action(*arguments)
+
+        def land():
+            try:
+                result = self._serve(method, path.split("/")[3:], body)
+            except ApiRefusedError as refusal:
+                result = refusal
+            world.later(one_way, unless_lost, finish, result)
+
+        world.later(one_way, unless_lost, land)
+        if isinstance(result := await answer, ApiError):
+            raise result
+        return result
 
     def _serve(self, method, path, body):
+        if hiccup := self._world.broken(*API_HICCUPS):
+            status = 429 if hiccup == "api-throttles" else 500
+            raise ApiRefusedError(status, "please try again later", retry_after=1)
         match method, path:
             case "GET", ["nodes", _]:
-                return copy.deepcopy(self.node)
+                return copy(self.node)
             case "PATCH", ["nodes", _]:
-                if body["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
-                    raise ApiRefusedError(409, "the object has been modified")
-                _merge(self.node, body)
-                self.node["metadata"]["resourceVersion"] += 1
-                self._world.note("patch the node")
+                self._patch_node(body)
             case "PATCH", ["nodes", _, "status"]:
                 conditions = body["status"]["conditions"]
                 self.node["status"]["conditions"] = [c for c in conditions if "$patch" not in c]
+            case "POST", ["namespaces", _, "events"]:
+                self.events[body["metadata"]["name"]] = body
             case _, ["namespaces", _, "pods", name, *_] if name not in self.pods:
                 raise ApiRefusedError(403, "no relationship found between node and this object")
             case "POST", ["namespaces", _, "pods", name, "eviction"]:
-                if now() < self._world.tenants[name].budget_until:
-                    raise ApiRefusedError(429, "it would violate the pod's disruption budget")
-                self._delete(name, body["deleteOptions"]["gracePeriodSeconds"])
+                self._admit_eviction(self._world.tenants[name])
+                self._delete(name, body["deleteOptions"]["gracePeriodSeconds"], "evicted")
             case "DELETE", ["namespaces", _, "pods", name]:
-                self._delete(name, body["gracePeriodSeconds"])
+                tenant = self._world.tenants[name]
+                if tenant.undeletable and now() < tenant.webhook_until:
+                    raise ApiRefusedError(400, DENIED)
+                self._delete(name, body["gracePeriodSeconds"], "forced")
         return {}
 
-    def _delete(self, name, grace):
+    def _patch_node(self, patch):
+        if patch["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
+            raise ApiRefusedError(409, "the object has been modified")
+        _merge(self.node, patch)
+        self.node["metadata"]["resourceVersion"] += 1
+        if "unschedulable" in patch["spec"]:
+            what = "cordon" if patch["spec"]["unschedulable"] else "uncordon"
+            self._world.note(what, detail=self.node["status"]["nodeInfo"]["bootID"], by="agent")
+
+    def _admit_eviction(self, tenant):
+        name = tenant.pod.name
+        if tenant.pod.controller == "VirtualMachineInstance":
+            if name not in self._migrating:
+                self._migrating.add(name)
+                self._world.later(tenant.migrates_in, self._migrated, name)
+            refusal = ApiRefusedError(429, f"{DENIED}: eviction triggered evacuation")
+        elif now() < tenant.webhook_until:
+            refusal = ApiRefusedError(400, DENIED)
+        elif now() < tenant.budget_until and not self.pods[name].status.terminating:
+            refusal = ApiRefusedError(429, "it would violate a budget", ("DisruptionBudget",), 10)
+        else:
+            return
+        self._world.note("refuse", name)
+        raise refusal
+
+    def _migrated(self, name):
+        if boxes := self._world.running(name):
+            for box in boxes:
+                box.exit()
+
+    def _delete(self, name, grace, how):
         if not grace:
-            self._world.note("remove", name, "mounted" * (name in self._world.mounted))
+            self._world.note("remove", name, "mounted" * (name in self._world.mounted), "agent")
             self.put(name, None)
         elif not self.pods[name].status.terminating:
-            self._world.note("delete", name, str(grace))
+            self._world.note("delete", name, how, "agent")
+            self.graces[name] = grace
             self.set_status(name, terminating=True)
-            self.on_delete(name, grace)
+            self.on_delete()
 
 
 class Watch:
     def __init__(self, api, saved):
         self._api, self._waiters = api, {}
-        self.pods = dict(api.pods) if self.live else saved
-        api.watchers.append(self)
+        self.pods = saved if api.outage() else dict(api.pods)
+        self._listed = not api.outage()
+        api.watch = self
 
     @property
     def live(self):
-        return self._api.outage() in (None, "api-silent")  # silence takes minutes to notice
+        # A server's silence takes minutes to notice.
+        return self._listed and self._api.outage() in (None, "api-silent")
 
     async def changed(self, uid):
         await self._waiters.setdefault(uid, asyncio.Event()).wait()
 
-    def take(self, name, pod):
+    def catch_up(self):
         if not self._api.outage():
-            self.pods = {key: each for key, each in {**self.pods, name: pod}.items() if each}
-            if waiter := self._waiters.pop(name, None):
-                waiter.set()
+            old, self.pods, self._listed = self.pods, self._api.pods, True
+            for name in [name for name in self._waiters if old.get(name) != self.pods.get(name)]:
+                self._waiters.pop(name).set()

@@ -2,97 +2,144 @@
 
 import asyncio
 import contextlib
-import contextvars
+import signal
 
 from agent.core.errors import ContainerError
-from agent.system.waiting import now, until_deadline
+from agent.host.kubelet import process
+from agent.system.waiting import now, sleep_until, until_deadline
+from tests.unit.simulation.loop import Process
 
-HEARS_AFTER, REPORTS_AFTER, REMOVES_AFTER = 0.3, 3, 8
+STARTS_IN, HEARS_AFTER, REPORTS_AFTER, REMOVES_AFTER, RESTARTED_AFTER = 2, 0.3, 3, 8, 1
 
 
 class Kubelet:
+    """Its process and its unit."""
+
     def __init__(self, world, api, runtime, volumes):
         self._world, self._api, self._runtime, self._volumes = world, api, runtime, volumes
-        self.was_running = self.running = "kubelet-down" not in world.scenario.faults
-        self._work = []
-        self._awake = asyncio.Event()
-        self._awake.set()
-        api.on_delete, world.on_exit = self._on_delete, self._on_exit
-
-    async def state(self):
-        return "active" if self.running else "inactive"
+        self.process, self.wanted, self.boot_id = None, False, "first"
+        self._ending, self._up_at = set(), 0
+        api.on_delete, world.on_exit = self.look, lambda _: self.look()
 
     @property
-    def paused(self):
-        return not self._awake.is_set()
+    def running(self):
+        return bool(self.process and not self.process.frozen)
 
-    def pause(self):
-        if self.running:
+    def start_unit(self, *, at_once=False):
+        self.wanted = True
+        if not self.process:
+            self._world.note("start the kubelet")
+            self.process = Process(asyncio.get_running_loop(), "kubelet")
+            self._ending, self._up_at = set(), now() + (0 if at_once else STARTS_IN)
+            self.process.spawn(self._start())
+
+    def stop_unit(self):
+        self.wanted = False
+        self.signal(signal.SIGTERM)
+        self.signal(signal.SIGCONT)
+
+    def signal(self, number):
+        if not (target := self.process):
+            return
+        if number == signal.SIGSTOP and not target.frozen:
             self._world.note("pause the kubelet")
-            self._awake.clear()
-        return self.running
-
-    def unpause(self):
-        self._world.note("unpause the kubelet")
-        self._awake.set()
-
-    async def stop(self):
-        await asyncio.sleep(0.2)
-        if self.running:
+            target.frozen = True
+        elif number == signal.SIGCONT and target.frozen:
+            self._world.note("unpause the kubelet")
+            target.thaw()
+        elif number == signal.SIGTERM:
             self._world.note("stop the kubelet")
-        await self.halt()
-        return "Stopped the kubelet"
+            self._world.later(0.2, self._exit, target)
+        elif number == signal.SIGKILL:
+            self._world.note("stop the kubelet")
+            self._exit(target)
 
-    async def start(self, *, afresh):
-        self._world.note("start the kubelet")
-        self.running = True
-        self._awake.set()
+    def power_off(self):
+        self.wanted = False
+        self._exit(self.process)
 
-    async def halt(self):
-        self.running = False
-        for task in self._work:
-            task.cancel()
-        self._awake.set()
-        await asyncio.gather(*self._work, return_exceptions=True)
+    def look(self):
+        if self.process:
+            self.process.call(self._sync)
 
-    def _on_exit(self, box):
-        pod = self._api.pods.get(box.pod.name)
-        if self.running and pod and not pod.status.terminating:
-            box.note("restart")
+    def _exit(self, target):
+        if target and target is self.process:
+            target.kill()
+            self.process = None
+            self._world.later(RESTARTED_AFTER, lambda: self.wanted and self.start_unit())
 
-    def _on_delete(self, name, grace):
-        if self.running and not self._world.broken("kubelet-deaf"):
-            # Its own context, so that it is not taken for a task of the agent's.
-            work = asyncio.create_task(self._end(name, grace), context=contextvars.Context())
-            self._work.append(work)
+    async def _start(self):
+        await sleep_until(self._up_at)
+        self._sync()
+        while self._api.outage():
+            await asyncio.sleep(1)
+        self._api.node["status"]["nodeInfo"]["bootID"] = self.boot_id
 
-    async def _end(self, name, grace):
-        await asyncio.sleep(self._world.scenario.latency)
-        await self._awake.wait()
-        if self._api.outage():
+    def _sync(self):
+        if now() < self._up_at:
             return
-        await asyncio.sleep(HEARS_AFTER)
-        ends_at, boxes = now() + grace, self._world.running(name)
-        with contextlib.suppress(ContainerError):
-            await asyncio.gather(*(self._stop(box, boxes, ends_at) for box in boxes))
-        if self._world.running(name):
-            return
-        if name in self._world.mounted:
-            await self._volumes.take_off(self._world.tenants[name].pod)
-        await asyncio.sleep(REPORTS_AFTER)
-        self._api.set_status(name, finished=True)
-        with contextlib.suppress(ValueError):
-            self._api.node["status"]["volumesInUse"].remove(name)
+        for name, pod in self._api.pods.items():
+            tenant = self._world.tenants.get(name)
+            if not tenant or name in self._ending:
+                continue
+            boxes = [self._world.boxes.get(each) for each in tenant.pod.status.container_ids]
+            exited = [box for box in boxes if box and box.gone.is_set()]
+            if pod.status.terminating:
+                if not self._world.broken("kubelet-deaf") and not self._api.outage():
+                    self._ending.add(name)
+                    self.process.spawn(self._end(tenant.pod, self._api.graces[name]))
+            elif exited and pod.controller == "VirtualMachineInstance":
+                self._ending.add(name)
+                self.process.spawn(self._tidy_up(tenant.pod))
+            elif exited:
+                self._ending.add(name)
+                exited[0].note("restart")
+
+    async def _end(self, pod, grace):
+        await asyncio.sleep(self._world.scenario.latency + HEARS_AFTER)
+        ends_at, boxes = now() + grace, self._world.running(pod.local_uid)
+        await asyncio.gather(*(self._stop(box, boxes, ends_at) for box in boxes))
+        for box in boxes:
+            await box.gone.wait()
+        await self._tidy_up(pod)
         await asyncio.sleep(REMOVES_AFTER)
-        self._api.put(name, None)
+        self._api.put(pod.name, None)
+
+    async def _tidy_up(self, pod):
+        if pod.name in self._world.mounted:
+            await self._volumes.take_off(pod)
+        await asyncio.sleep(REPORTS_AFTER)
+        while self._api.outage():
+            await asyncio.sleep(1)
+        self._api.set_status(pod.name, finished=True)
+        with contextlib.suppress(ValueError):
+            self._api.node["status"]["volumesInUse"].remove(pod.name)
+        self._world.note("release", pod.name)
 
     async def _stop(self, box, boxes, ends_at):
         with contextlib.suppress(ContainerError):
             if box.behaviour.hook:
                 await until_deadline(ends_at, self._runtime.hook(box.handle))
         if box.name != "main":
-            for elder in boxes:
-                if elder.name == "main" or elder.name > box.name:
-                    await until_deadline(ends_at, elder.gone.wait())
+            for other in boxes:
+                if other.name == "main" or other.name > box.name:
+                    await until_deadline(ends_at, other.gone.wait())
         with contextlib.suppress(ContainerError):
             await self._runtime.stop(box.handle, max(2, ends_at - now()))
+
+
+class KubeletAdapter(process.Kubelet):
+    """The agent's real adapter, over the simulated process."""
+
+    def __init__(self, systemd, kubelet):
+        super().__init__(None, systemd, "kubelet.service")
+        self._kubelet = kubelet
+
+    def _processes(self):
+        return {100: "kubelet"} if self._kubelet.process else {}
+
+    def _process_state(self, _pid):
+        return "S" if self._kubelet.running else "T"
+
+    def _signal(self, number):
+        self._kubelet.signal(number)

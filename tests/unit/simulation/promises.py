@@ -1,134 +1,327 @@
-"""The seven promises, judged by the node's diary. Each yields the ways in which it was broken."""
+"""The promises, judged by the node's own diary. Each check yields the ways in which it was broken.
+
+The first nine are those of docs/drain.md, in order.
+"""
 
 from collections import Counter
 
 from agent.core.events import Kind
-from agent.core.plan import make_plan
+from agent.core.plan import LONG_FLOOR, make_plan
 from agent.core.record import Outcome, Result
-from tests.unit.simulation.scenario import API_FAULTS, NEVER, TRIGGER_AT
+from agent.core.status import State
+from agent.core.timetable import Timetable
+from tests.unit.simulation.scenario import (
+    API_FAULTS,
+    KUBELET_FAULTS,
+    NEVER,
+    RUNTIME_FAULTS,
+    TRIGGER_AT,
+)
 
 TOUCHES = ("hook", "term", "kill", "delete")
 NOTICE = 2.5  # to poll logind, perhaps after a crash, and for a request under way to land
 
 
-def _pods(evidence):
-    return {tenant.pod.name: tenant.pod for tenant in evidence.scenario.tenants}
+def _tenants(evidence):
+    return {tenant.pod.name: tenant for tenant in evidence.scenario.tenants}
 
 
-def _finished(evidence):
-    """Whether the whole plan was left to run to its end."""
-    return evidence.scenario.whole and evidence.scenario.cancelled_at == NEVER
+def _by_agent(evidence, *kinds):
+    return [each for each in evidence.happenings(*kinds) if each.by == "agent"]
+
+
+def _first(evidence, *kinds):
+    return min((each.at for each in evidence.happenings(*kinds)), default=NEVER)
+
+
+def _will_be_replaced(pod):
+    if pod.controller in ("ReplicaSet", "StatefulSet", "Job"):
+        return not pod.pinned
+    return pod.controller == "Workflow" and pod.restarts and not pod.pinned
+
+
+def _to_evict(evidence, pod):
+    """Whether a drain without `--all` is about this pod."""
+    movable = _will_be_replaced(pod) or pod.controller == "VirtualMachineInstance"
+    return movable and not pod.critical and evidence.scenario.settings.evict
+
+
+def _undisturbed(evidence):
+    """Whether the agent was there to run the last request, knew of it, and was left to finish."""
+    scenario = evidence.scenario
+    cancelled = scenario.cancelled_at <= evidence.drained.at
+    accepted = [each.detail for each in evidence.happenings("answer Drain")][-1:] == [""]
+    deaf = scenario.has("bus-lost") and scenario.crashes
+    absent = evidence.happenings("lose the log", "freeze the agent") or deaf
+    # An agent that is killed just as systemd stops it is not started again.
+    stopped_at, ends_at = _first(evidence, "systemd stops"), TRIGGER_AT + scenario.available
+    for crash in evidence.happenings("crash"):
+        absent = absent or abs(crash.at - stopped_at) < 0.6 or crash.at > ends_at - 1.5
+    return (scenario.shutdown or accepted) and not cancelled and not absent
 
 
 def _within_reach(evidence, box):
     """Whether anything could have stopped it."""
     scenario = evidence.scenario
-    runtime_works = not scenario.faults.keys() & {"runtime-down", "runtime-hangs"}
-    listed = not box.tenant.arrives_at and (
-        scenario.saved_list or not scenario.faults.keys() & set(API_FAULTS)
-    )
+    no_api = scenario.has(*API_FAULTS) or (scenario.crashes and _own_server(evidence))
+    listed = not box.tenant.arrives_at and (scenario.saved_list or not no_api)
     if scenario.processes_visible and listed:
         return True
+    runtime_works = not scenario.has(*RUNTIME_FAULTS)
     return runtime_works and (scenario.processes_visible or not box.tenant.calls_hang)
 
 
+def _own_server(evidence):
+    pods = (tenant.pod for tenant in evidence.scenario.tenants)
+    return any(pod.labels.get("component") == "kube-apiserver" for pod in pods)
+
+
+def _api_is_well(evidence):
+    return not evidence.scenario.has(*API_FAULTS, "api-slow")
+
+
+def _time_enough(evidence):
+    """A step takes a second at least, and a short limit may not stretch to them all."""
+    scenario, state = evidence.scenario, evidence.record.state
+    plan = make_plan((tenant.pod for tenant in scenario.tenants), scenario.settings)
+    return min(scenario.available, state.plan_limit) >= 2 * len(plan.steps) + 4
+
+
 def critical_pods_go_last(evidence):
-    pods = _pods(evidence)
-    touches = [each for each in evidence.happenings(*TOUCHES) if pods[each.pod].critical]
+    tenants = _tenants(evidence)
+    if evidence.happenings("freeze the agent", "resume", "lose the log"):
+        return
+    touches = [each for each in _by_agent(evidence, *TOUCHES) if tenants[each.pod].pod.critical]
     for touch in touches:
+        of_etcd = tenants[touch.pod].pod.labels.get("component") == "etcd"
         for box in touch.running:
             # A pod that arrives later joins the next step.
             too_late = box.tenant.arrives_at > touches[0].at - NOTICE - 1
-            if not box.pod.critical and not too_late and _within_reach(evidence, box):
+            goes_first = not box.pod.critical or (of_etcd and not box.pod.labels)
+            if goes_first and not too_late and _within_reach(evidence, box):
                 yield f"{touch}, while {box.handle.id} ran"
 
 
 def the_host_is_released_in_time(evidence):
     scenario = evidence.scenario
-    if scenario.trigger in ("logind", "systemd") and scenario.cancelled_at == NEVER:
+    if scenario.shutdown and _undisturbed(evidence):
         held = evidence.released_at - TRIGGER_AT
         # logind's own limit covers the moments in which no agent runs.
-        if held > scenario.available + 0.5 * len(evidence.happenings("crash")):
+        crashed = evidence.happenings("crash")
+        if held > scenario.available + 0.01 + 0.6 * len(crashed) and not (crashed and scenario.limit):
             yield f"held for {held}"
 
 
 def nothing_is_drained_unasked(evidence):
-    scenario, pods = evidence.scenario, _pods(evidence)
-    (ended,) = evidence.happenings("cancel", "power off")
-    begun = set()
-    for touch in evidence.happenings(*TOUCHES, "stop the kubelet", "pause the kubelet"):
-        pod = pods.get(touch.pod)
-        if not scenario.trigger or touch.at < TRIGGER_AT:
+    scenario, tenants, earlier = evidence.scenario, _tenants(evidence), evidence.scenario.earlier
+    ended_at = _first(evidence, "cancel", "power off")
+    unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == _first(evidence, "cancel")
+    whole = scenario.whole or (earlier and earlier.whole)
+    for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
+        if not scenario.trigger or touch.at < scenario.begins_at:
             yield f"{touch}, with no trigger"
-        elif touch.at > ended.at + NOTICE and touch.pod not in begun:
-            yield f"{touch}, after the drain was called off"
-        elif not scenario.whole and (not pod or pod.critical or not pod.replaceable):
+        elif touch.at > ended_at + NOTICE and not unaware:
+            yield f"{touch}, after the drain was over"
+        elif not whole and not (touch.pod and _to_evict(evidence, tenants[touch.pod].pod)):
             yield f"{touch}, which is no eviction of a regular pod"
-        begun.add(touch.pod)
 
 
 def no_running_pod_is_called_gone(evidence):
-    for report in evidence.happenings("report"):
+    for report in evidence.happenings("report", "detach"):
         if report.detail != "0":
             yield f"{report} containers still running"
     for removal in evidence.happenings("remove"):
-        exits = [e for e in evidence.happenings("exit", pod=removal.pod) if e.at <= removal.at]
-        tenant = next(t for t in evidence.scenario.tenants if t.pod.name == removal.pod)
-        if len(exits) < len(tenant.containers) or removal.detail:
+        if removal.detail or any(box.pod.name == removal.pod for box in removal.running):
             yield str(removal)
 
 
 def only_replaceable_pods_are_deleted(evidence):
-    pods = _pods(evidence)
+    tenants = _tenants(evidence)
     for deletion in evidence.happenings("delete", "remove"):
-        pod = pods[deletion.pod]
-        if pod.controller not in ("ReplicaSet", "StatefulSet", "Job") or pod.pinned:
+        if not _will_be_replaced(tenants[deletion.pod].pod):
             yield str(deletion)
 
 
 def the_node_is_put_back(evidence):
-    if evidence.marks_after != evidence.marks_before:
-        yield f"the Node had {evidence.marks_before}, and has {evidence.marks_after}"
-    if not evidence.kubelet_as_before:
-        yield "the kubelet is not as it was"
+    if evidence.end.marks != evidence.marks_before:
+        yield f"the Node had {evidence.marks_before}, and has {evidence.end.marks}"
+    if not evidence.scenario.soft_reboot:
+        for lifted in evidence.happenings("uncordon"):
+            if lifted.at > _first(evidence, "power off") and lifted.detail != "second":
+                yield "the cordon was lifted before the kubelet had reported in"
 
 
 def a_loss_only_degrades_the_drain(evidence):
-    yield from (e["event"] for e in evidence.log if e["log_level"] in ("error", "exception"))
-    if not _finished(evidence):
+    errors = (entry for entry in evidence.log if entry["log_level"] in ("error", "exception"))
+    yield from (entry["event"] for entry in errors if entry.get("kind") != Kind.SETTINGS_INVALID)
+    yield from (f"left behind: {name}" for name in evidence.leftovers)
+    scenario = evidence.scenario
+    if not (scenario.whole and _undisturbed(evidence)):
         return
-    record, told = evidence.record, {entry.get("kind") for entry in evidence.log}
-    if record.head.result is not Result.COMPLETED:
-        yield f"the drain is {record.head.result}"
-    reported = {entry.name: entry.outcome for entry in record.pods.values()}
-    # A step takes a second at least, and a short limit may not stretch to them all.
-    plan = make_plan(_pods(evidence).values(), evidence.scenario.settings)
-    time_enough = evidence.scenario.available >= 2 * len(plan.steps) + 2
-    ends_at = TRIGGER_AT + evidence.scenario.available
-    # Nor can an agent that is killed at the very end be back in time.
-    time_enough &= all(crash.at < ends_at - 1.5 for crash in evidence.happenings("crash"))
-    for box in (box for box in evidence.left_running if not box.doomed):
-        if time_enough and _within_reach(evidence, box):
-            yield f"{box.handle.id} was left running"
-        elif reported.get(box.pod.name) is not Outcome.UNKNOWN and Kind.DEGRADED not in told:
-            yield f"{box.handle.id} was left running, and nothing says so"
-    faults = evidence.scenario.faults
-    api_lost = any(faults.get(fault, NEVER) < TRIGGER_AT for fault in API_FAULTS)
-    if api_lost and evidence.happenings("term") and Kind.API_LOST not in told:
+    if not evidence.record or evidence.record.state.result is Result.CANCELLED:
+        yield "the last request did not end in a drain"
+        return
+    if _time_enough(evidence):
+        if evidence.record.state.result is not Result.COMPLETED:
+            yield f"the drain is {evidence.record.state.result}"
+        left = (box for box in evidence.drained.running if _within_reach(evidence, box))
+        yield from (f"{box.handle.id} was left running" for box in left)
+    lasting = (fault for fault in API_FAULTS if scenario.lasts.get(fault, NEVER) == NEVER)
+    api_lost = any(scenario.faults.get(fault, NEVER) < scenario.begins_at for fault in lasting)
+    told = evidence.said(Kind.API_LOST) or evidence.said(Kind.DEGRADED)
+    if api_lost and evidence.happenings("term") and not told:
         yield "the loss of the API server was not reported"
-    if "disk" in faults and Kind.DEGRADED not in told:
+    if scenario.has("disk") and not evidence.said(Kind.DEGRADED):
         yield "the loss of the disk was not reported"
 
 
-def each_container_is_stopped_once(evidence):
-    """Not one of the seven, but what operators would notice first."""
-    (ended,) = evidence.happenings("cancel", "power off")
-    yield from (str(each) for each in evidence.happenings("restart") if each.at < ended.at)
-    faults = evidence.scenario.faults.keys() & {"runtime-down", "runtime-hangs"}
-    terms = Counter((each.pod, each.detail) for each in evidence.happenings("term"))
+def the_kubelet_finishes_its_work_first(evidence):
+    scenario, record = evidence.scenario, evidence.record
+    stops = _by_agent(evidence, "stop the kubelet", "pause the kubelet")
+    healthy = _api_is_well(evidence) and not scenario.has(*KUBELET_FAULTS, *RUNTIME_FAULTS)
+    if not (stops and healthy and scenario.whole and _undisturbed(evidence) and record):
+        return
+    if scenario.earlier and (scenario.earlier.whole or scenario.earlier.resumed):
+        return  # the last record does not show how much time the first drain had
+    plan = make_plan((t.pod for t in scenario.tenants), scenario.settings, record.state.plan_limit)
+    in_place = [step for step in plan.steps if step.critical or step.stops_in_place]
+    handed_over = (len(plan.steps) - len(in_place)) * max(2, LONG_FLOOR * plan.scale)
+    if stops[0].at > Timetable(record.state, plan).slack_until(in_place) - handed_over - 1:
+        return
+    released = {each.pod for each in evidence.happenings("release") if each.at <= stops[0].at}
+    for tenant in scenario.tenants:
+        pod, stuck = tenant.pod, tenant.pod.persistent and tenant.unmount_takes > 1
+        unlucky = stuck or tenant.calls_hang or any(each.unkillable for each in tenant.containers)
+        unlucky |= bool(tenant.arrives_at) or (tenant.webhook_until and tenant.undeletable)
+        needs_it = (pod.persistent or pod.controller == "Job") and _will_be_replaced(pod)
+        if needs_it and _to_evict(evidence, pod) and not unlucky and pod.name not in released:
+            yield f"{stops[0]}, before it had released {pod.name}"
+
+
+def there_is_a_way_back(evidence):
+    end = evidence.end
+    if not end.status or (end.status.state, end.status.phase) != (State.PROTECTED, "idle"):
+        yield f"the agent is not back: {end.status}"
+    log_lost = evidence.happenings("lose the log")
+    if end.kubelet_running != evidence.kubelet_ran and not (log_lost and end.kubelet_running):
+        yield "the kubelet is not as it was"
+    going_down = _first(evidence, "systemd stops"), _first(evidence, "cancel", "power off")
+    for harm in evidence.happenings("sweep", "detach"):
+        if not going_down[0] <= harm.at <= going_down[1]:
+            yield f"{harm}, on a node that is not going down"
+
+
+def each_container_is_signalled_once(evidence):
+    scenario = evidence.scenario
+    # Once a drain is undone or forgotten, the kubelet rightly treats its pods as any others.
+    ended_at = _first(evidence, "cancel", "power off", "resume", "lose the log")
+    if not scenario.has("agent-frozen") and not (scenario.has("bus-lost") and scenario.crashes):
+        yield from (str(each) for each in evidence.happenings("restart") if each.at < ended_at)
     # With the runtime gone, nothing can tell whether the kubelet's signal was sent.
-    yield from (f"{name} had {n} SIGTERMs" for name, n in terms.items() if n > 1 and not faults)
-    yield from (f"the task {name} was left" for name in evidence.leftover_tasks)
+    if not scenario.has(*RUNTIME_FAULTS):
+        terms = Counter((e.pod, e.detail) for e in evidence.happenings("term") if e.at < ended_at)
+        yield from (f"{name} had {number} SIGTERMs" for name, number in terms.items() if number > 1)
+
+
+def budgets_are_waited_for(evidence):
+    scenario = evidence.scenario
+    for forced in (each for each in evidence.happenings("delete") if each.detail == "forced"):
+        refusals = evidence.happenings("refuse", pod=forced.pod)
+        if not refusals:
+            yield f"{forced}, though its eviction was never refused"
+        elif not scenario.earlier and not scenario.crashes and _api_is_well(evidence):
+            plan = make_plan((t.pod for t in scenario.tenants), scenario.settings, scenario.limit)
+            first = plan.steps[0]
+            own_step = forced.pod in first.to_evict and not scenario.has("agent-frozen")
+            # Hooks and load balancers may take half of the step.
+            if own_step and forced.at - TRIGGER_AT < first.guarantee / 6:
+                yield f"{forced}, before a third of the step had passed"
+
+
+def the_api_is_used_while_it_answers(evidence):
+    scenario, drained = evidence.scenario, evidence.drained
+    if not (scenario.trigger and _undisturbed(evidence)) or _own_server(evidence):
+        return
+    ends = [scenario.faults[each] + scenario.lasts.get(each, NEVER) for each in scenario.faults]
+    api_back_at = max(
+        (end for each, end in zip(scenario.faults, ends, strict=True) if each.startswith("api")),
+        default=0,
+    )
+    state = evidence.record and evidence.record.state
+    if not (state and state.ended_at and _time_enough(evidence)) or scenario.crashes:
+        return
+    if api_back_at and state.ended_at < api_back_at + 6:
+        return
+    if scenario.settings.evict and not drained.marks[2] and scenario.uncordoned_at == NEVER:
+        yield "the node was not cordoned"
+    warned = any("no time left to" in message for message in evidence.said(Kind.DEGRADED))
+    for entry in evidence.record.pods.values() if state.whole and not warned else ():
+        gone = entry.deleted and entry.outcome is Outcome.EXITED and not entry.note
+        listed = drained.objects.get(entry.uid)
+        if gone and listed and _will_be_replaced(listed) and not scenario.has(*RUNTIME_FAULTS):
+            if not _tenants(evidence)[entry.name].webhook_until:
+                yield f"the object of {entry.name} was left, and nothing says so"
+
+
+def the_report_is_true(evidence):
+    scenario, drained, record = evidence.scenario, evidence.drained, evidence.record
+    if not record or record.state.result is not Result.COMPLETED:
+        return
+    if evidence.happenings("lose the log") or scenario.cancelled_at <= drained.at:
+        return
+    entries = {entry.name: entry for entry in record.pods.values()}
+    blind = any("will be missed" in message for message in evidence.said(Kind.DEGRADED))
+    for box in drained.running:
+        in_scope = record.state.whole or _to_evict(evidence, box.pod)
+        seen = _within_reach(evidence, box) and box.tenant.arrives_at < record.state.ended_at - 1
+        unknown = box.pod.name in entries and entries[box.pod.name].outcome is Outcome.UNKNOWN
+        if in_scope and seen and not unknown and not blind and _api_is_well(evidence):
+            yield f"{box.handle.id} runs, and the report does not say so"
+    yield from _wrong_outcomes(evidence, entries)
+    if len({step.title for step in record.steps}) < len(record.steps):
+        yield "two steps have one title"
+    for event in drained.events:
+        if event["message"].startswith("The pod killed"):
+            yield f"not a sentence: {event['message']}"
+
+
+def _wrong_outcomes(evidence, entries):
+    scenario, until = evidence.scenario, evidence.record.state.ended_at
+    killed = {each.pod for each in evidence.happenings("kill") if each.at < until}
+    undone = scenario.earlier and scenario.earlier.resumed
+    for name in () if undone or scenario.has(*RUNTIME_FAULTS) else killed:
+        if name not in entries or entries[name].outcome is Outcome.EXITED:
+            yield f"{name} was killed, and the report does not say so"
+    doomed = {box.pod.name for box in evidence.drained.boxes if box.doomed}
+    for name, entry in entries.items():
+        if entry.outcome is Outcome.KILLED and name not in doomed and "presumed" not in entry.note:
+            yield f"{name} is said to have been killed"
+    for forced in () if undone else evidence.happenings("delete"):
+        if forced.detail == "forced" and f"/{forced.pod}" not in evidence.record.summary():
+            yield f"the summary does not name {forced.pod}, whose budget was overridden"
+
+
+def the_status_is_true(evidence):
+    scenario, drained, end = evidence.scenario, evidence.drained, evidence.end
+    if scenario.trigger == "evict" and drained.status and drained.status.state is State.DRAINED:
+        for box in drained.running:
+            listed = drained.objects.get(box.pod.name)
+            staying = listed and not listed.status.terminating and _to_evict(evidence, box.pod)
+            settled = box.tenant.arrives_at < drained.at - 1 and not drained.record.state.whole
+            if staying and settled and _api_is_well(evidence):
+                yield f"the node is said to be drained, and {box.handle.id} runs"
+    if end.status and (end.status.settings == "ok") != (scenario.bad_file_at == NEVER):
+        if not (scenario.earlier and scenario.earlier.reload_to):
+            yield f"the settings are said to be {end.status.settings}"
+
+
+def a_drain_keeps_its_settings(evidence):
+    earlier = evidence.scenario.earlier
+    if earlier and earlier.reload_to and _undisturbed(evidence):
+        if not evidence.lock_held_at_trigger:
+            yield "the lock was dropped while the node was drained"
+        if evidence.record and evidence.record.settings != evidence.scenario.settings:
+            yield "the drain took the new settings"
 
 
 PROMISES = (
@@ -139,7 +332,14 @@ PROMISES = (
     only_replaceable_pods_are_deleted,
     the_node_is_put_back,
     a_loss_only_degrades_the_drain,
-    each_container_is_stopped_once,
+    the_kubelet_finishes_its_work_first,
+    there_is_a_way_back,
+    each_container_is_signalled_once,
+    budgets_are_waited_for,
+    the_api_is_used_while_it_answers,
+    the_report_is_true,
+    the_status_is_true,
+    a_drain_keeps_its_settings,
 )
 
 

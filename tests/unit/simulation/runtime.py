@@ -1,15 +1,14 @@
 """The container runtime, the containers' processes, and the pods' volumes."""
 
 import asyncio
+import errno
 
 from agent.core.errors import ContainerError, HostError
 from agent.core.pods import CRITICAL_PRIORITY, Pod
 from agent.runtime.cri import TIMEOUT
 from agent.system.waiting import now, until_deadline
-from tests.unit.simulation.scenario import NEVER
+from tests.unit.simulation.scenario import NEVER, RUNTIME_FAULTS
 from tests.unit.simulation.world import take
-
-FAULTS = ("runtime-down", "runtime-hangs")
 
 
 def _as_cri_shows(pod):
@@ -30,9 +29,10 @@ class Runtime:
     def __init__(self, world):
         self._world = world
         self._visible = world.scenario.processes_visible
+        self.prepared = True
 
     async def _call(self, box=None):
-        fault = self._world.broken(*FAULTS)
+        fault = self._world.broken(*RUNTIME_FAULTS)
         if fault == "runtime-hangs" or (box and box.tenant.calls_hang):
             await asyncio.sleep(TIMEOUT)
             raise ContainerError("the runtime did not answer in time")
@@ -43,21 +43,22 @@ class Runtime:
     async def pods(self, known):
         strangers = {box.pod.local_uid: box.pod for box in self._world.running()}
         strangers = [pod for uid, pod in strangers.items() if uid not in known]
-        if strangers or not self._visible:
+        # The real adapter remembers the static pods' sandboxes from before the drain.
+        if not self._visible or any(not (self.prepared and pod.static) for pod in strangers):
             await self._call()
         return [_as_cri_shows(pod) for pod in strangers]
 
     async def running(self, pod):
         if not self._visible:
             await self._call()
-        return [box.handle for box in self._world.running(pod.name)]
+        return [box.handle for box in self._world.running(pod.local_uid)]
 
     async def exited(self, container):
         await self._world.boxes[container.id].gone.wait()
         if not self._visible:
-            await take(NEVER if self._world.broken(*FAULTS) else 0.1)
+            await take(NEVER if self._world.broken(*RUNTIME_FAULTS) else 0.1)
 
-    async def run_hook(self, container, seconds, ran_for):
+    async def run_hook(self, _pod, container, seconds, ran_for):
         if ran_for is None and not await until_deadline(now() + seconds, self.hook(container)):
             raise ContainerError("it used up the grace period")
 
@@ -90,27 +91,39 @@ class Runtime:
             await self._call(box)
         box.kill()
 
-    async def was_killed(self, container):
+    async def was_killed(self, container_id):
         await self._call()
-        return self._world.boxes[container.id].killed
+        return self._world.boxes[container_id].killed
 
-    def sweep(self, _uids):
-        """Sandboxes are not simulated, and the drain must not lean on this for containers."""
+    def sweep(self, uids):
+        for uid in uids:
+            for box in self._world.running(uid):
+                box.note("sweep")
+
+    def mount_names(self, uids):
+        return set(uids)
 
 
 class Volumes:
     def __init__(self, world):
         self._world = world
 
-    def mounted(self, pod):
+    async def mounted(self, pod):
         return [f"/volumes/{pod.name}"] * (pod.name in self._world.mounted)
 
     def attachments(self, pod):
         return [pod.name] * (pod.name in self._world.mounted)
 
     async def unmount(self, pod, seconds):
+        if self._world.tenants[pod.name].unmount_raises:
+            raise OSError(errno.EMFILE, "Too many open files")
         if not await until_deadline(now() + seconds, self.take_off(pod)):
             raise HostError("it did not end in time")
+
+    async def detach_leftovers(self, uids, _names, _seconds):
+        for uid in uids:
+            self._world.note("detach", uid, str(len(self._world.running(uid))))
+        return len(uids)
 
     async def take_off(self, pod):
         await take(self._world.tenants[pod.name].unmount_takes)

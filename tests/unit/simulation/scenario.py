@@ -1,4 +1,4 @@
-"""One random story: the pods, the settings, what triggers a drain, and what goes wrong."""
+"""One random story: the pods, the settings, what asks for a drain, and what goes wrong."""
 
 import math
 import random
@@ -10,10 +10,14 @@ from agent.drain.crowd import CROWD
 
 NEVER = math.inf
 TRIGGER_AT = 1000.0
+BAD_FILE = "a bad settings file"
 
 API_FAULTS = ("api-refuses", "api-silent", "api-no-route")
-FAULTS = (*API_FAULTS, "api-slow", "runtime-down", "runtime-hangs", "kubelet-down", "kubelet-deaf")
-FAULTS += ("disk", "crash")
+API_HICCUPS = ("api-throttles", "api-errs")  # 429 or 500, each with Retry-After
+RUNTIME_FAULTS = ("runtime-down", "runtime-hangs")
+KUBELET_FAULTS = ("kubelet-down", "kubelet-deaf")
+FAULTS = (*API_FAULTS, *API_HICCUPS, "api-slow", *RUNTIME_FAULTS, *KUBELET_FAULTS)
+FAULTS += ("bus-lost", "disk", "crash", "agent-frozen")
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,24 @@ class Tenant:
     pod: Pod
     containers: tuple = (Behaviour("main"),)
     budget_until: float = 0  # a disruption budget forbids its eviction until then
+    webhook_until: float = 0  # an admission webhook denies its eviction until then
+    undeletable: bool = False  # and its deletion too
+    migrates_in: float = 5  # for a KubeVirt launcher, from the first eviction
     unmount_takes: float = 0.5
+    unmount_raises: bool = False  # the agent's own attempt fails with an OSError
     arrives_at: float = 0
     calls_hang: bool = False  # the runtime never answers about it
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A drain by hand that comes before the trigger."""
+
+    whole: bool
+    before: float
+    limit: float | None = None
+    resumed: bool = False  # root undoes it 3 ms before the trigger
+    reload_to: Settings | None = None  # half-way between the two
 
 
 @dataclass(frozen=True)
@@ -42,9 +61,16 @@ class Scenario:
     settings: Settings = field(default_factory=Settings)
     trigger: str | None = "logind"  # or systemd, evict or all
     limit: float | None = None  # logind's, or the caller's
+    earlier: Earlier | None = None
     cancelled_at: float = NEVER
+    soft_reboot: bool = False  # the boot ID and /run stay
     faults: dict = field(default_factory=dict)  # when each begins
+    lasts: dict = field(default_factory=dict)  # for those that end by themselves
     crashes: tuple = ()  # each after so many things have happened on the node
+    log_after_crash: str | None = None  # what replaces drain.jsonl: "empty" or "newer"
+    bad_file_at: float = NEVER  # the settings file is spoilt, and root reloads
+    uncordoned_at: float = NEVER  # by an administrator
+    forged_mirror_of: str | None = None  # a tenant's pod claims this static pod's UID
     latency: float = 0.02
     processes_visible: bool = True  # False, as under Kata: only the runtime can reach them
     saved_list: bool = True
@@ -58,16 +84,30 @@ class Scenario:
         return self.trigger in ("logind", "systemd", "all")
 
     @property
+    def shutdown(self):
+        return self.trigger in ("logind", "systemd")
+
+    @property
     def available(self):
         return min(self.limit or NEVER, self.settings.wanted)
+
+    @property
+    def begins_at(self):
+        return TRIGGER_AT - (self.earlier.before if self.earlier else 0)
+
+    def has(self, *faults):
+        return not self.faults.keys().isdisjoint(faults)
 
 
 def tenant(name, *containers, controller="ReplicaSet", **fields):
     """`fields` belong to the Tenant or to its Pod."""
     own = {key: fields.pop(key) for key in list(fields) if key in Tenant.__dataclass_fields__}
-    pod = Pod("default", name, name, controller=controller, status=PodStatus(ready=True), **fields)
+    containers = containers or Tenant.containers
+    ids = {f"{name}/{each.name}": each.name for each in containers}
+    status = PodStatus(ready=True, container_ids=ids)
+    pod = Pod("default", name, name, controller=controller, status=status, **fields)
     pod = replace(pod, namespace="kube-system") if pod.critical else pod
-    return Tenant(pod, containers or Tenant.containers, **own)
+    return Tenant(pod, containers, **own)
 
 
 def _behaviour(dice, name):
@@ -80,8 +120,8 @@ def _behaviour(dice, name):
 
 
 def _tenant(dice, number):
-    name = f"pod{number}"
-    kind = dice.choice(["ReplicaSet"] * 3 + ["StatefulSet", "Job", "DaemonSet", "Node", None])
+    kinds = ["StatefulSet", "Job", "DaemonSet", "Node", None, *["ReplicaSet"] * 3]
+    kind = dice.choice([*kinds * 3, "Workflow", "Pod", "VirtualMachineInstance"])
     sidecars = tuple(f"sidecar{n}" for n in range(dice.choice([0, 0, 0, 1, 2])))
     fields = {
         "priority": dice.choice([0, 0, 0, -10, 1000, 10**9, CRITICAL_PRIORITY]),
@@ -90,6 +130,7 @@ def _tenant(dice, number):
         "pinned": dice.random() < 0.05,
         "own_stop_signal": dice.random() < 0.05,
         "calls_hang": dice.random() < 0.02,
+        "restarts": kind not in ("Job", "VirtualMachineInstance") and dice.random() < 0.7,
     }
     if kind == "Node":
         component = dice.choice(["etcd", "kube-apiserver", "kube-scheduler", "other"])
@@ -98,12 +139,18 @@ def _tenant(dice, number):
         claim = dice.choice([None, "storage", "network"])
         fields |= {"role_claim": claim, "host_access": True}
     else:
-        fields["persistent"] = dice.random() < 0.25
-        fields["unmount_takes"] = dice.choice([0.2, 0.2, 8, NEVER])
-        fields["budget_until"] = dice.choice([0] * 8 + [TRIGGER_AT + 3, NEVER])
-        fields["arrives_at"] = TRIGGER_AT + dice.uniform(0, 4) if dice.random() < 0.04 else 0
+        fields |= {
+            "persistent": dice.random() < 0.25,
+            "unmount_takes": dice.choice([0.2, 0.2, 8, NEVER]),
+            "unmount_raises": dice.random() < 0.1,
+            "budget_until": dice.choice([0] * 10 + [TRIGGER_AT + 3, NEVER]),
+            "webhook_until": dice.choice([0] * 24 + [TRIGGER_AT + 3, NEVER]),
+            "undeletable": dice.random() < 0.5,
+            "migrates_in": dice.choice([3, NEVER]),
+            "arrives_at": TRIGGER_AT + dice.uniform(0, 4) ** 2 / 4 if dice.random() < 0.06 else 0,
+        }
     containers = [_behaviour(dice, each) for each in ("main", *sidecars)]
-    return tenant(name, *containers, controller=kind, **fields)
+    return tenant(f"pod{number}", *containers, controller=kind, **fields)
 
 
 def _settings(dice):
@@ -120,29 +167,58 @@ def _settings(dice):
     )
 
 
+def _earlier(dice, settings):
+    whole = dice.random() < 0.6 or not settings.evict
+    resumed = dice.random() < 0.25
+    shorter = replace(settings, bands=two_bands(dice.choice([0, 4])))
+    return Earlier(
+        whole,
+        before=dice.choice([0.003, 0.5, 3, 10, 60]),
+        limit=dice.choice([None, None, 2, 30]),
+        resumed=resumed,
+        reload_to=shorter if whole and not resumed and dice.random() < 0.3 else None,
+    )
+
+
 def make_scenario(seed):
     dice = random.Random(seed)
 
     def moment():
         return TRIGGER_AT + dice.choice([-5, dice.uniform(0, 0.3), dice.uniform(0, 15)])
 
+    def sometimes(chance, value, otherwise=None):
+        return value if dice.random() < chance else otherwise
+
     settings = _settings(dice)
-    trigger = dice.choice(["logind"] * 12 + ["systemd", "systemd", "all", "evict", None])
+    trigger = dice.choice(["logind"] * 10 + ["systemd", "systemd", "all", "all", "evict", None])
     trigger = "all" if trigger == "evict" and not settings.evict else trigger
-    faults = {fault: moment() for fault in dice.sample(FAULTS, dice.choice([0, 1, 1, 1, 2, 3]))}
+    faults = {fault: moment() for fault in dice.sample(FAULTS, dice.choice([0, 0, 1, 1, 2, 3]))}
+    for fault in faults.keys() & {"bus-lost", "agent-frozen"}:
+        faults[fault] = max(faults[fault], TRIGGER_AT + 0.01)  # once the request has been heard
+    lasts = {fault: dice.choice([0.1, 1, 6, NEVER, NEVER]) for fault in API_FAULTS}
+    lasts |= {fault: dice.choice([0.05, 1]) for fault in API_HICCUPS}
+    lasts["agent-frozen"] = dice.choice([3, 200])
     crashes = ()
     if faults.pop("crash", None) or dice.random() < 0.15:
         faults.pop("disk", None)  # with both, the drain would rightly begin again
         crashes = tuple(dice.randint(1, 25) for _ in range(dice.choice([1, 1, 2])))
-    cancelled = trigger in ("logind", "all", "evict") and dice.random() < 0.15
+    tenants = tuple(_tenant(dice, number) for number in range(dice.randint(0, 9)))
+    statics = [each.pod.name for each in tenants if each.pod.static]
     return Scenario(
-        tenants=tuple(_tenant(dice, number) for number in range(dice.randint(0, 9))),
+        tenants=tenants,
         settings=settings,
         trigger=trigger,
-        limit=dice.choice([None] * 5 + [30, 5]) if trigger != "systemd" else None,
-        cancelled_at=TRIGGER_AT + dice.uniform(0, 4) if cancelled else NEVER,
+        limit=dice.choice([None] * 5 + [30, 5, 2]) if trigger != "systemd" else None,
+        earlier=sometimes(0.15, _earlier(dice, settings)) if trigger else None,
+        cancelled_at=sometimes(0.12, TRIGGER_AT + dice.uniform(0.02, 4), NEVER),
+        soft_reboot=dice.random() < 0.15,
         faults=faults,
+        lasts={fault: time for fault, time in lasts.items() if fault in faults},
         crashes=crashes,
+        log_after_crash=sometimes(0.1, dice.choice(["empty", "newer"])) if crashes else None,
+        bad_file_at=sometimes(0.08, max(moment(), TRIGGER_AT - 0.5), NEVER),
+        uncordoned_at=sometimes(0.04, TRIGGER_AT + dice.uniform(0.5, 3), NEVER),
+        forged_mirror_of=sometimes(0.15, dice.choice(statics)) if statics else None,
         latency=dice.choice([0.001, 0.02, 0.2]),
         processes_visible=dice.random() < 0.85,
         saved_list=dice.random() < 0.8,

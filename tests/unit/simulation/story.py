@@ -1,244 +1,310 @@
-"""Plays a scenario: the real conductor, drain, Node patches and progress log, on virtual time."""
+"""Plays a scenario against the real daemon, on virtual time, and gathers the evidence."""
 
 import asyncio
-import contextvars
+import shutil
+import signal
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
-import looptime
-from agent.daemon.conductor import Conductor
 from structlog.testing import capture_logs
 
-from agent.core.errors import InputError
-from agent.core.record import Outcome, Trigger
-from agent.host.store import Progress
-from agent.kube.cluster import Cluster
+from agent.core.status import State
 from agent.system.waiting import now, sleep_until, until_deadline
-from tests.unit.simulation.api import Api, Watch
+from tests.unit.simulation.agent import AgentUnit, simulated_host
+from tests.unit.simulation.api import Api
+from tests.unit.simulation.host import Host
 from tests.unit.simulation.kubelet import Kubelet
+from tests.unit.simulation.loop import VirtualLoop
 from tests.unit.simulation.runtime import Runtime, Volumes
-from tests.unit.simulation.scenario import NEVER, TRIGGER_AT
-from tests.unit.simulation.world import World, take
+from tests.unit.simulation.scenario import BAD_FILE, NEVER, TRIGGER_AT
+from tests.unit.simulation.world import World
 
-RESTART = 0.5
-PROCESS = contextvars.ContextVar("process", default=None)
+MENDED_AFTER, SETTLED_AFTER = 20, 45
+
+
+@dataclass
+class Moment:
+    """The node, and what the agent says of it."""
+
+    at: float
+    boxes: list
+    running: list
+    marks: tuple
+    objects: dict
+    events: list
+    record: object
+    status: object
+    lock_held: bool
+    kubelet_running: bool
 
 
 @dataclass
 class Evidence:
     scenario: object
     diary: list
+    log: list
     marks_before: tuple
-    marks_after: tuple = ()
+    kubelet_ran: bool = True
+    lock_held_at_trigger: bool = False
     released_at: float = NEVER
-    left_running: list = field(default_factory=list)  # at the release
-    record: object = None
-    kubelet_as_before: bool = True
-    leftover_tasks: list = field(default_factory=list)
-    log: list = field(default_factory=list)
+    drained: Moment | None = None  # when the drain ended, or was cancelled
+    end: Moment | None = None  # when the node should be back
+    leftovers: list = field(default_factory=list)
+
+    @property
+    def record(self):
+        return self.drained.record
 
     def happenings(self, *kinds, pod=None):
         return [each for each in self.diary if each.what in kinds and pod in (None, each.pod)]
 
+    def said(self, kind):
+        return [entry["event"] for entry in self.log if entry.get("kind") is kind]
+
     def __str__(self):
-        return "\n".join(map(str, [self.scenario, *self.diary, *(e["event"] for e in self.log)]))
-
-
-async def _nothing(*_):
-    pass
-
-
-class Host:
-    """logind, systemd and the disk, as the conductor sees them."""
-
-    def __init__(self, world, folder):
-        self._world, self.folder = world, folder
-        self.boot_id, self.going_down, self.report = "first", False, None
-        self.held, self.released = True, asyncio.Event()
-
-    def release(self):
-        self.held = False
-        if self.going_down:
-            self.released.set()
-
-    def release_after(self, _seconds):
-        """The real backstop is left out, so that the drain has to end in time by itself."""
-
-    async def is_cancelled(self):
-        return not self.going_down
-
-    async def cancelled(self):
-        await asyncio.sleep(0.5)
-        while self.going_down:
-            await asyncio.sleep(0.5)
-
-    def report_numbers(self):
-        return [self.report.head.number] if self.report else []
-
-    def load_report(self, _number):
-        if not self.report:
-            raise InputError("there is no report")
-        return self.report
-
-    def save_report(self, record):
-        self.report = record
-
-    async def run(self, _phase, _trigger, seconds):
-        await take(max(0, min(seconds, self._world.scenario.hook_takes)))
-
-
-class WatchedProgress(Progress):
-    """Tells the diary what the agent reports of a pod."""
-
-    def __init__(self, world, folder, store):
-        super().__init__(folder, store)
-        self._world = world
-
-    def note_pod(self, entry):
-        if entry.ended_at and entry.outcome is not Outcome.UNKNOWN:
-            self._world.note("report", entry.name, str(len(self._world.running(entry.name))))
-        super().note_pod(entry)
+        told = [(entry["at"], f"{entry['at']:9.3f}  log     {entry['event']}") for entry in self.log]
+        lines = sorted([*told, *((each.at, str(each)) for each in self.diary)], key=lambda x: x[0])
+        scenario = replace(self.scenario, tenants=())
+        return "\n".join(map(str, [scenario, *self.scenario.tenants, *(line for _, line in lines)]))
 
 
 class Story:
-    def __init__(self, scenario, folder):
+    def __init__(self, scenario, folder, log):
         self.scenario, self.world = scenario, World(scenario)
-        self.api, self.host = Api(self.world), Host(self.world, folder)
-        self.runtime, self.volumes = Runtime(self.world), Volumes(self.world)
+        self.api, self.runtime = Api(self.world), Runtime(self.world)
+        self.volumes = Volumes(self.world)
         self.kubelet = Kubelet(self.world, self.api, self.runtime, self.volumes)
-        self.evidence = Evidence(scenario, self.world.diary, self.api.marks())
-        self.conductor = self._context = None
-        self._tasks, self._saved, self._countdown = set(), {}, list(scenario.crashes)
+        self.host = Host(self.world, self.kubelet)
+        self.agent = AgentUnit(self.host, self.api, self.runtime, self.volumes, folder)
+        self.evidence = Evidence(scenario, self.world.diary, log, self.api.marks())
+        self._countdown = []
         self.world.on_note = self._count_down
 
     async def play(self):
-        asyncio.get_running_loop().set_task_factory(self._make_task)
-        for tenant in self.scenario.tenants:
-            self.world.later(max(0, tenant.arrives_at - now()), lambda t=tenant: self._admit(t))
-        await asyncio.sleep(1)
-        self._saved = dict(self.api.pods) if self.scenario.saved_list else {}
-        await sleep_until(TRIGGER_AT - 1)
-        self._start_agent()
-        await sleep_until(TRIGGER_AT)
-        await self._drain()
-        self.evidence.record = self.host.report
-        await self._come_back()
-        await self.kubelet.halt()
-        await self.conductor.stop()
+        loop, scenario, evidence = asyncio.get_running_loop(), self.scenario, self.evidence
+        try:
+            await self._set_up()
+            if scenario.earlier:
+                await self._drain_earlier(scenario.earlier)
+            await sleep_until(TRIGGER_AT)
+            evidence.lock_held_at_trigger = self.host.lock.held
+            self._countdown = list(scenario.crashes)
+            self.world.note("trigger" if scenario.trigger else "no trigger")
+            await (self._shut_down() if scenario.shutdown else self._drain_by_hand())
+            await asyncio.sleep(MENDED_AFTER)
+            self._mend()
+            await asyncio.sleep(SETTLED_AFTER)
+            evidence.end, last = self._moment(), self.agent.process
+            self.agent.stop()
+            await until_deadline(now() + 60, self.agent.exited.wait())
+            await asyncio.sleep(1)
+            left = (task for task, owner in loop.owners.items() if owner is last and last)
+            evidence.leftovers = [task.get_name() for task in left if not task.done()]
+            evidence.leftovers += loop.complaints
+            return replace(evidence, diary=list(evidence.diary), log=list(evidence.log))
+        finally:
+            await loop.unwind()
+
+    async def _set_up(self):
+        scenario, world = self.scenario, self.world
+        self.evidence.kubelet_ran = not scenario.has("kubelet-down")
+        if self.evidence.kubelet_ran:
+            self.kubelet.start_unit(at_once=True)
+        if victim := world.tenants.get(scenario.forged_mirror_of):
+            forged = replace(victim.pod, namespace="default", name="forged", uid="forged", labels={})
+            self.api.put("forged", forged)
+        for tenant in scenario.tenants:
+            world.later(tenant.arrives_at - now(), self._admit, tenant)
         await asyncio.sleep(0.1)
-        self.evidence.leftover_tasks = [task.get_name() for task in self._tasks]
-        return self.evidence
+        self.agent.saved_pods = dict(self.api.pods) if scenario.saved_list else {}
+        for fault, time in scenario.lasts.items():
+            world.later(scenario.faults[fault] + time + 0.001 - now(), self._recover, fault)
+        world.later(scenario.faults.get("agent-frozen", NEVER) - now(), self._freeze_agent)
+        world.later(scenario.bad_file_at - now(), self._reload, BAD_FILE)
+        world.later(scenario.uncordoned_at - now(), self._uncordon)
+        await sleep_until(scenario.begins_at - 1)
+        self.agent.start()
+        await sleep_until(scenario.begins_at)
 
-    async def _drain(self):
-        scenario, host = self.scenario, self.host
-        host.going_down = scenario.trigger in ("logind", "systemd")
-        self.world.note("trigger" if scenario.trigger else "no trigger")
-        self._trigger()
-        if scenario.trigger in ("all", "evict"):
-            arguments = Trigger.MANUAL, scenario.limit
-            self._context.run(self.conductor.trigger, *arguments, whole=scenario.whole)
-        ends_at = min(scenario.cancelled_at, TRIGGER_AT + scenario.available + 5)
-        if await until_deadline(ends_at, host.released.wait()):
-            self.evidence.released_at = now()
-        self.evidence.left_running = self.world.running()
+    async def _drain_earlier(self, earlier):
+        self.world.note("earlier drain")
+        self._ask("Drain", "bt", earlier.whole, (earlier.limit or 0) * 1e6)
+        if earlier.reload_to:
+            await asyncio.sleep(earlier.before / 2)
+            self._reload(earlier.reload_to)
+        if earlier.resumed:
+            await sleep_until(TRIGGER_AT - 0.003)
+            self.world.note("resume")
+            self._ask("Resume")
 
-    async def _come_back(self):
-        host, self._countdown = self.host, []
-        rebooted = host.going_down and now() < self.scenario.cancelled_at
-        host.going_down = False
-        self.world.note("power off" if rebooted else "cancel")
-        if rebooted:
-            self._kill_agent()
-            await self.kubelet.halt()
-            self.world.power_off()
-            host.boot_id = "second"
-            self._start_agent()
-        elif self.scenario.trigger != "logind":
-            await asyncio.sleep(0 if self._context else RESTART + 0.01)
-            self.conductor.call_off("root asked to resume")
-        await asyncio.sleep(20)
-        self.world.mended = True
-        await asyncio.sleep(60)
-        self.evidence.marks_after = self.api.marks()
-        as_before = self.kubelet.running == self.kubelet.was_running and not self.kubelet.paused
-        self.evidence.kubelet_as_before = rebooted or as_before
+    async def _drain_by_hand(self):
+        scenario = self.scenario
+        if scenario.trigger:
+            self._ask("Drain", "bt", scenario.whole, (scenario.limit or 0) * 1e6)
+        await sleep_until(min(scenario.cancelled_at, TRIGGER_AT + scenario.available + 5))
+        while scenario.cancelled_at == NEVER and self.world.broken("agent-frozen"):
+            await asyncio.sleep(5)
+        self.evidence.drained, self._countdown = self._moment(), []
+        if not await until_deadline(now() + MENDED_AFTER, self._agent_answers()):
+            self._mend()
+            await until_deadline(now() + MENDED_AFTER, self._agent_answers())
+        self.world.note("cancel")
+        self._ask("Resume")
+
+    async def _shut_down(self):
+        host, scenario = self.host, self.scenario
+        gives_up_at = TRIGGER_AT + (host.limit or scenario.settings.wanted + 5)
+        if scenario.trigger == "logind":
+            host.preparing = True
+            self._announce()
+            if not await until_deadline(min(scenario.cancelled_at, gives_up_at), self._released()):
+                self.evidence.drained = self._moment()
+            if now() >= scenario.cancelled_at:
+                await self._cancel()
+                return
+        host.stopping, self.kubelet.wanted = True, False
+        self.world.note("systemd stops")
+        self.agent.stop()
+        gives_up_at = now() + scenario.settings.wanted + 25
+        cancelled_at = scenario.cancelled_at if scenario.trigger == "systemd" else NEVER
+        if await until_deadline(min(cancelled_at, gives_up_at), self.agent.exited.wait()):
+            self.evidence.released_at = min(self.evidence.released_at, now())
+        self.evidence.drained = self.evidence.drained or self._moment()
+        await (self._cancel() if now() >= cancelled_at else self._reboot())
+
+    async def _released(self):
+        await self.host.lock.free.wait()
+        self.evidence.released_at, self.evidence.drained = now(), self._moment()
+
+    async def _cancel(self):
+        host, agent, self._countdown = self.host, self.agent, []
+        self.world.note("cancel")
+        host.preparing = host.stopping = False
+        self.kubelet.wanted = self.evidence.kubelet_ran and bool(self.kubelet.process)
+        if self.scenario.trigger == "logind" and self.scenario.latency < 0.1:
+            self._announce()  # from systemd 257, there is no such signal
+        if agent.being_stopped:
+            await until_deadline(now() + 300, agent.exited.wait())
+            agent.being_stopped = False
+            self.world.note("start the agent", by="agent" if host.restart_asked else "root")
+            agent.start()
+
+    async def _reboot(self):
+        host, agent, self._countdown = self.host, self.agent, []
+        self.world.note("power off")
+        agent.kill()
+        self.kubelet.power_off()
+        self.world.power_off()
+        host.lock.free.set()
+        host.preparing = host.stopping = agent.being_stopped = False
+        if not self.scenario.soft_reboot:
+            host.boot_id = self.kubelet.boot_id = "second"
+            shutil.rmtree(agent.folder, ignore_errors=True)
+        await asyncio.sleep(10)
+        for name, pod in self.api.pods.items():
+            if name in self.world.tenants and not pod.status.terminating:
+                self.world.start(self.world.tenants[name])
+        self.evidence.kubelet_ran = True
+        self.kubelet.start_unit()
+        agent.start()
+
+    def _moment(self):
+        agent, status = self.agent, None
+        if agent.process and agent.bus and agent.bus.on_call:
+            status = agent.bus.on_call.__self__._status()
+        return Moment(
+            at=now(),
+            boxes=list(self.world.boxes.values()),
+            running=[box for box in self.world.running() if not box.doomed],
+            marks=self.api.marks(),
+            objects=dict(self.api.pods),
+            events=list(self.api.events.values()),
+            record=agent.report(),
+            status=status,
+            lock_held=self.host.lock.held,
+            kubelet_running=self.kubelet.running,
+        )
+
+    def _ask(self, *call):
+        def answered(error):
+            self.world.note(f"answer {call[0]}", detail=error)
+
+        if self.agent.answers:
+            self.agent.bus.ask(answered, *call)
+        else:
+            answered("the agent is not running")
+
+    async def _agent_answers(self):
+        while not self.agent.answers:
+            await asyncio.sleep(0.25)
+
+    def _announce(self):
+        if self.agent.process and self.agent.bus and self.agent.bus.on_signal:
+            self.agent.bus.announce(self.host.preparing)
 
     def _admit(self, tenant):
-        if not tenant.arrives_at or (self.kubelet.running and not self.api.outage()):
+        up = self.kubelet.running and not self.api.outage() and not self.evidence.drained
+        if not tenant.arrives_at or up:
             self.world.start(tenant)
             self.api.put(tenant.pod.name, tenant.pod)
             self.api.node["status"]["volumesInUse"] += self.volumes.attachments(tenant.pod)
 
-    def _trigger(self):
-        if self.host.going_down and self._context:
-            trigger = Trigger(self.scenario.trigger)
-            self._context.run(self.conductor.trigger, trigger, self.scenario.limit)
+    def _reload(self, settings):
+        if self.host.settings_file != BAD_FILE:
+            self.host.settings_file = settings
+        if self.agent.process and self.agent.process.handlers:
+            self.world.note("reload")
+            self.agent.signal(signal.SIGHUP)
 
-    def _start_agent(self):
-        if self._context:
-            return
-        host, world = self.host, self.world
-        folder = Path("/dev/null/run") if "disk" in self.scenario.faults else host.folder
-        site = SimpleNamespace(boot_id=host.boot_id, store=host, hooks=host)
-        site.progress = WatchedProgress(world, folder, host)
-        site.writer = site.log = SimpleNamespace(flush=_nothing)
-        guard = SimpleNamespace(lock=host, cancelled=host.cancelled, review=lambda: None)
-        guard.is_cancelled = host.is_cancelled
-        adapters = SimpleNamespace(runtime=self.runtime, kubelet=self.kubelet, volumes=self.volumes)
-        adapters.cluster, adapters.why_unreachable = Cluster(self.api), self.api.why_unreachable
-        inventory = SimpleNamespace(adapters=adapters, freeze=lambda: None, thaw=_nothing)
-        inventory.watch, inventory.attempted = Watch(self.api, self._saved), asyncio.Event()
-        self.conductor = Conductor(site, guard, inventory, self.scenario.settings)
-        self._context = contextvars.Context()
-        self._context.run(PROCESS.set, self.conductor)
-        self._context.run(self.conductor.start)
-        self._trigger()
+    def _uncordon(self):
+        if not self.scenario.cordoned:
+            self.api.uncordon()
 
-    def _make_task(self, loop, work, context=None):
-        task = asyncio.Task(work, loop=loop, context=context)
-        if process := context.get(PROCESS) if context is not None else PROCESS.get():
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-            if process is not self.conductor or not self._context:
-                task.cancel()
-        return task
+    def _freeze_agent(self):
+        if self.agent.process and not self.evidence.drained:
+            self.world.note("freeze the agent")
+            self.agent.process.frozen = True
 
-    def _kill_agent(self):
-        self._context = None
-        for task in self._tasks:
-            task.cancel()
+    def _recover(self, fault):
+        if fault == "agent-frozen" and self.agent.process:
+            self.agent.process.thaw()
+        if self.api.watch:
+            self.api.watch.catch_up()
+        self.kubelet.look()
+
+    def _mend(self):
+        self.world.mended = True
+        self._recover("agent-frozen")
+        # A reload to 0s rightly leaves the node with no lock, so root takes that back.
+        if self.agent.status and self.host.settings_file not in (BAD_FILE, self.scenario.settings):
+            self._reload(self.scenario.settings)
+        elif self.agent.status and self.agent.status.state is State.DISABLED:
+            self.host.settings_file = None
+            self._reload(self.scenario.settings)
 
     def _count_down(self, _what):
-        if self._countdown and self._context:
+        if self._countdown and self.agent.process:
             self._countdown[0] -= 1
             if self._countdown[0] <= 0:
                 del self._countdown[0]
-                asyncio.get_running_loop().call_soon(self._crash, context=contextvars.Context())
-
-    def _crash(self):
-        if self._context:
-            self._kill_agent()
-            self.world.note("crash")
-            self.world.later(RESTART, self._start_agent)
-
-
-class _Loop(looptime.LoopTimeEventLoop, asyncio.SelectorEventLoop):
-    pass
+                self.world.later(0, self.agent.crash)
 
 
 def play(scenario):
-    def make_loop():
-        return _Loop(start=TRIGGER_AT - 10, noop_cycles=0, idle_timeout=0)
+    loop = VirtualLoop(start=min(scenario.begins_at, TRIGGER_AT - 5) - 5)
+
+    def add_time(_logger, _level, entry):
+        return entry | {"at": loop.time()}
 
     with (
-        tempfile.TemporaryDirectory() as folder,
-        capture_logs() as log,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
+        capture_logs([add_time]) as log,
+        simulated_host(),
         mock.patch("agent.drain.crowd.CROWD", scenario.crowd),
-        asyncio.Runner(loop_factory=make_loop) as runner,
     ):
-        evidence = runner.run(Story(scenario, Path(folder)).play())
-    evidence.log = log
-    return evidence
+        try:
+            return loop.run_until_complete(Story(scenario, Path(folder, "run"), log).play())
+        finally:
+            loop.close()

@@ -1,27 +1,29 @@
 """The simulated node: what is really running and mounted, and a diary of what happened."""
 
 import asyncio
-from dataclasses import dataclass
+import contextvars
+from typing import NamedTuple
 
 from agent.core.pods import Container
 from agent.system.waiting import now
+from tests.unit.simulation.loop import PROCESS
 from tests.unit.simulation.scenario import NEVER
 
 
 async def take(seconds):
-    await (asyncio.Event().wait() if seconds == NEVER else asyncio.sleep(seconds))
+    await (asyncio.Future() if seconds == NEVER else asyncio.sleep(seconds))
 
 
-@dataclass(frozen=True)
-class Happening:
+class Happening(NamedTuple):
     at: float
     what: str
     pod: str
     detail: str
-    running: frozenset  # the boxes that ran at that moment, and had not been sent SIGKILL
+    by: str  # the process, if one did it
+    running: tuple  # the boxes that ran at that moment, and had not been sent SIGKILL
 
     def __str__(self):
-        return f"{self.at:9.3f}  {self.what} {self.pod} {self.detail}"
+        return f"{self.at:9.3f}  {self.by:7} {self.what} {self.pod} {self.detail}"
 
 
 class Box:
@@ -40,19 +42,19 @@ class Box:
     def terminate(self):
         if not self.gone.is_set():
             self.note("term")
-            self.world.later(self.behaviour.exits_after, self._exit)
+            self.world.later(self.behaviour.exits_after, self.exit)
 
     def kill(self):
         if not self.gone.is_set() and not self.killed:
             self.killed = self.doomed = True
             self.note("kill")
-            self.world.later(NEVER if self.behaviour.unkillable else 0.01, self._exit)
+            self.world.later(NEVER if self.behaviour.unkillable else 0.01, self.exit)
 
     async def hook(self):
         self.note("hook")
         await take(self.behaviour.hook)
 
-    def _exit(self):
+    def exit(self):
         if not self.gone.is_set():
             self.gone.set()
             self.note("exit")
@@ -68,7 +70,7 @@ class World:
         self.diary = []
         self.mended = False
         self.on_exit = self.on_note = lambda _: None
-        self._timers = []
+        self._outside = contextvars.Context()  # of every process
 
     def start(self, tenant):
         for behaviour in tenant.containers:
@@ -77,25 +79,31 @@ class World:
         if tenant.pod.persistent:
             self.mounted.add(tenant.pod.name)
 
-    def running(self, name=None):
+    def running(self, uid=None):
+        """`uid` is a pod's UID on the node."""
         boxes = self.boxes.values()
-        return [box for box in boxes if name in (None, box.pod.name) and not box.gone.is_set()]
+        return [box for box in boxes if uid in (None, box.pod.local_uid) and not box.gone.is_set()]
 
     def broken(self, *faults):
         """The first of these faults that is in force."""
-        begun = (fault for fault in faults if self.scenario.faults.get(fault, NEVER) <= now())
-        return None if self.mended else next(begun, None)
+        begins, lasts = self.scenario.faults, self.scenario.lasts
+        for fault in () if self.mended else faults:
+            if fault in begins and 0 <= now() - begins[fault] < lasts.get(fault, NEVER):
+                return fault
+        return None
 
-    def note(self, what, pod="", detail=""):
-        running = frozenset(box for box in self.running() if not box.doomed)
-        self.diary.append(Happening(now(), what, pod, detail, running))
+    def note(self, what, pod="", detail="", by=None):
+        running = tuple(box for box in self.running() if not box.doomed)
+        by = by or getattr(PROCESS.get(), "name", "")
+        self.diary.append(Happening(now(), what, pod, detail, by, running))
         self.on_note(what)
 
-    def later(self, seconds, action):
+    def later(self, seconds, action, *arguments):
         if seconds != NEVER:
-            self._timers.append(asyncio.get_running_loop().call_later(seconds, action))
+            loop = asyncio.get_running_loop()
+            loop.call_later(max(0, seconds), action, *arguments, context=self._outside.copy())
 
     def power_off(self):
-        for timer in self._timers:
-            timer.cancel()
+        for box in self.running():
+            box.gone.set()
         self.boxes, self.mounted = {}, set()

@@ -1,0 +1,181 @@
+"""The real daemon under a simulated systemd: started, crashed, restarted and stopped."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from agent.core.errors import SettingsError
+from agent.core.record import Outcome
+from agent.daemon import main
+from agent.host.store import Progress
+from agent.host.systemd.manager import Systemd
+from agent.kube.cluster import Cluster
+from tests.unit.simulation.api import Watch
+from tests.unit.simulation.host import Bus
+from tests.unit.simulation.kubelet import KubeletAdapter
+from tests.unit.simulation.loop import PROCESS, Process
+
+RESTART = 0.5
+
+
+def _nothing(*_):
+    pass
+
+
+async def _nothing_async(*_):
+    pass
+
+
+async def _forever():
+    await asyncio.Future()
+
+
+def _unit():
+    return PROCESS.get().unit
+
+
+@contextlib.contextmanager
+def simulated_host():
+    """Replace what the daemon reaches other than through the services that it is handed."""
+    replacements = {
+        "agent.daemon.main.Inventory": lambda *_: _unit().inventory,
+        "agent.daemon.main.Metrics": lambda *_: SimpleNamespace(publish=_unit().publish),
+        "agent.daemon.main.cgroup_version": lambda _: 2,
+        "agent.daemon.main.return_without_daemon": _nothing_async,
+        "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
+        "agent.host.systemd.logind_limit.ask_for": _nothing,
+        "agent.host.systemd.logind_limit.sources": lambda _: [],
+        "agent.host.systemd.manager.run_command": lambda *_: _unit().host.systemctl(),
+    }
+    with contextlib.ExitStack() as stack:
+        for name, replacement in replacements.items():
+            stack.enter_context(mock.patch(name, replacement))
+        yield
+
+
+class WatchedProgress(Progress):
+    """Tells the diary what the agent reports of a pod."""
+
+    def __init__(self, world, folder, store):
+        super().__init__(folder, store)
+        self._world, self._told = world, set()
+
+    def note_pod(self, record, entry):
+        if entry.ended_at and entry.outcome is not Outcome.UNKNOWN and entry.uid not in self._told:
+            self._told.add(entry.uid)
+            self._world.note("report", entry.name, str(len(self._world.running(entry.uid))))
+        super().note_pod(record, entry)
+
+
+class Paths:
+    def __init__(self, run):
+        self.run = run
+
+    def __call__(self, path):
+        return path
+
+
+class AgentUnit:
+    def __init__(self, host, api, runtime, volumes, folder):
+        self.host, self._world, self._api = host, host.world, api
+        self._runtime, self._volumes = runtime, volumes
+        self.folder = Path("/dev/null/run") if "disk" in host.world.scenario.faults else folder
+        self.process = self.bus = self.inventory = self.status = None
+        self.saved_pods = {}
+        self.being_stopped = False
+        self.exited = asyncio.Event()
+
+    @property
+    def answers(self):
+        return bool(self.process and not self.process.frozen and self.bus and self.bus.connected)
+
+    def start(self, *, as_stop_post=False):
+        if not self.process:
+            self.process = Process(asyncio.get_running_loop(), "agent")
+            self.process.unit, self.bus = self, None
+            self.exited.clear()
+            self.process.spawn(self._main(as_stop_post))
+
+    def signal(self, number):
+        if process := self.process:
+            process.call(lambda: process.handlers.get(number, self.crash)())
+
+    def stop(self):
+        self.being_stopped = True
+        if self.process:
+            self.signal(signal.SIGTERM)
+        else:
+            self.exited.set()
+
+    def crash(self):
+        if not self.process:
+            return
+        self.kill()
+        self._world.note("crash")
+        with contextlib.suppress(OSError):
+            spoilt = {"empty": "", "newer": '{"version": 2, "head": {}}'}
+            if (text := spoilt.get(self._world.scenario.log_after_crash)) is not None:
+                with (self.folder / "drain.jsonl").open("r+") as log:
+                    log.truncate()
+                    log.write(text)
+                self._world.note("lose the log")
+        if not self.being_stopped:
+            self._world.later(RESTART, lambda: self.being_stopped or self.start())
+        elif (self.folder / "stopping").exists():
+            self._world.later(RESTART, lambda: self.being_stopped and self.start(as_stop_post=True))
+        else:
+            self.exited.set()
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+        self.process = None
+
+    def publish(self, _file, status, _last):
+        self.status = status
+
+    def report(self):
+        """What `nodegrace report` would show."""
+        live = Progress(self.folder, self.host.store).load(self.host.boot_id)
+        return live or self.host.store.load_last_report()
+
+    async def _main(self, as_stop_post):
+        host, paths, process = self.host, Paths(self.folder), self.process
+        self.bus = Bus(host)
+        services = SimpleNamespace(paths=paths, boot_id=host.boot_id, bus=self.bus, hooks=host)
+        services.store, services.systemd = host.store, Systemd(self.bus, paths)
+        services.progress = WatchedProgress(self._world, self.folder, host.store)
+        services.writer = SimpleNamespace(flush=_nothing_async, failed=set())
+        services.log = SimpleNamespace(flush=_nothing_async, keep_sending=_forever)
+        notifier = SimpleNamespace(send=_nothing, extend_stop_timeout=_nothing, watchdog=3000)
+        self.inventory = self._make_inventory(services.systemd)
+        host.lock.granted_by = ""
+        if as_stop_post:
+            os.environ["SERVICE_RESULT"] = "signal"
+            asyncio.get_running_loop().call_soon(os.environ.pop, "SERVICE_RESULT")
+        try:
+            await main.serve(services, notifier, host.lock, None)
+        except SettingsError:
+            self._world.note("refuse to start")
+        if self.process is process:
+            self.process = None
+            self.exited.set()
+
+    def _make_inventory(self, systemd):
+        adapters = SimpleNamespace(
+            cluster=Cluster(self._api),
+            why_unreachable=self._api.why_unreachable,
+            runtime=self._runtime,
+            volumes=self._volumes,
+            kubelet=KubeletAdapter(systemd, self.host.kubelet),
+            close=_nothing_async,
+        )
+        inventory = SimpleNamespace(adapters=adapters, node="node1", problem="", run=_forever)
+        inventory.watch, inventory.attempted = Watch(self._api, self.saved_pods), asyncio.Event()
+        inventory.freeze, inventory.thaw = _nothing, _nothing_async
+        inventory.reconfigure = _nothing_async
+        return inventory

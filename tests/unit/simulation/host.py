@@ -1,0 +1,166 @@
+"""The bus, logind, systemd and the disk, as the real daemon sees them."""
+
+import asyncio
+import itertools
+from types import SimpleNamespace
+
+from agent.core.errors import HostError, SettingsError
+from agent.host.systemd.agent_interface import AGENT
+from agent.host.systemd.bus import Incoming
+from agent.host.systemd.logind import LOGIND
+from tests.unit.simulation.api import copy
+from tests.unit.simulation.loop import PROCESS
+from tests.unit.simulation.scenario import BAD_FILE, NEVER
+from tests.unit.simulation.world import take
+
+LOGIND_OWNER = ":1.1"
+
+
+class Host:
+    """What outlives the agent's process."""
+
+    def __init__(self, world, kubelet):
+        self.world, self.kubelet = world, kubelet
+        self.boot_id, self.settings_file = "first", world.scenario.settings
+        self.preparing = self.stopping = self.restart_asked = False
+        self.limit = world.scenario.limit if world.scenario.trigger == "logind" else None
+        self.lock, self.store = Lock(world), Store()
+
+    def load_settings(self, *_):
+        if self.settings_file == BAD_FILE:
+            raise SettingsError(BAD_FILE)
+        return self.settings_file
+
+    async def systemctl(self, *_):
+        return SimpleNamespace(output="stopping" if self.stopping else "running")
+
+    async def run(self, phase, _trigger, seconds):
+        """The operator's hooks."""
+        self.world.note(f"run {phase}")
+        await take(max(0, min(seconds, self.world.scenario.hook_takes)))
+
+
+class Lock:
+    """systemd keeps it across a crash."""
+
+    def __init__(self, world):
+        self._world, self.granted_by = world, ""
+        self.free = asyncio.Event()
+        self.free.set()
+
+    @property
+    def held(self):
+        return not self.free.is_set()
+
+    def replace(self, _descriptor, granted_by):
+        self.granted_by = granted_by
+        self.free.clear()
+
+    def release(self):
+        if self.held:
+            self._world.note("release the lock")
+        self.free.set()
+
+    def release_after(self, _seconds):
+        """The real backstop is left out, so that the drain has to end in time by itself."""
+
+
+class Store:
+    def __init__(self):
+        self._reports, self._settings = {}, None
+
+    def report_numbers(self):
+        return list(self._reports)
+
+    def load_last_report(self):
+        return copy(self._reports[max(self._reports)]) if self._reports else None
+
+    def save_report(self, record):
+        self._reports[record.state.number] = copy(record)
+
+    def load_settings(self):
+        return self._settings
+
+    def save_settings(self, settings):
+        self._settings = settings
+
+
+class Bus:
+    """One process's connection."""
+
+    def __init__(self, host):
+        self._host, self._world, self.process = host, host.world, PROCESS.get()
+        self.connected, self._closed = False, asyncio.Event()
+        self.on_signal = self.on_call = None
+        self._answers, self._serials = {}, itertools.count()
+
+    async def connect(self):
+        if self._world.broken("bus-lost"):
+            raise HostError("cannot connect to the system bus")
+        self.connected = True
+        self._closed.clear()
+
+    def close(self):
+        self.connected = False
+        self._closed.set()
+
+    async def closed(self):
+        await self._closed.wait()
+
+    async def subscribe(self, *_):
+        self._require_bus()
+
+    async def get(self, _target, name):
+        self._require_bus()
+        host, kubelet = self._host, self._host.kubelet
+        match name:
+            case "PreparingForShutdown":
+                return host.preparing
+            case "SystemState":
+                return "stopping" if host.stopping else "running"
+            case "InhibitDelayMaxUSec":
+                return (host.limit or NEVER) * 1e6
+        return "active" if kubelet.process else "activating" if kubelet.wanted else "inactive"
+
+    async def call(self, _target, member, _signature="", *body):
+        self._require_bus()
+        await asyncio.sleep(0.001)
+        self._require_bus()
+        match member, *body[:1]:
+            case "Inhibit", _ if self._host.preparing:
+                raise HostError("the operation is already running")
+            case "StartUnit", "nodegrace.service":
+                self._host.restart_asked = True
+            case "StartUnit" | "RestartUnit", _:
+                self._host.kubelet.start_unit()
+            case "StopUnit", _:
+                self._host.kubelet.stop_unit()
+        answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": [], "RequestName": 1}
+        return [answers.get(member, 0)]
+
+    def emit(self, *_):
+        pass
+
+    def reply(self, call, *_):
+        self._answers.pop(call.serial)("")
+
+    def refuse(self, call, _name, message):
+        self._answers.pop(call.serial)(message)
+
+    def announce(self, active):
+        if self.connected:
+            place = (LOGIND_OWNER, LOGIND.path, LOGIND.interface, "PrepareForShutdown")
+            self.process.call(self.on_signal, Incoming(*place, "b", [active], 0))
+
+    def ask(self, on_answer, member, signature="", *body):
+        """A call from root. `on_answer` gets the error's message, or an empty one."""
+        serial = next(self._serials)
+        self._answers[serial] = on_answer
+        call = Incoming(":1.9", AGENT.path, AGENT.interface, member, signature, body, serial)
+        self.process.call(self.on_call, call)
+
+    def _require_bus(self):
+        if self._world.broken("bus-lost"):
+            self.close()
+        if not self.connected:
+            raise HostError("the system bus is not connected")
