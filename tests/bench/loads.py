@@ -52,6 +52,6 @@ _NEED_THE_KUBELET = (
 LOADS = {
     "mixed": Load(MIXED, total=120, critical=30),
     "30": _crowd(30),
-    "110": _crowd(110),
+    "110": _crowd(110, made_from="30"),
     "110-stateful": _crowd(110, *_NEED_THE_KUBELET, made_from="110"),
 }
