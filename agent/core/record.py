@@ -13,6 +13,7 @@ from agent.core.text import some_of
 
 EARLIER_DRAIN = "the drain before this one"
 BUDGET_OVERRIDDEN = "its disruption budget was overridden"
+PRESUMED = "presumed, since the runtime did not say how it ended"
 WEBHOOK_OVERRIDDEN = "an admission webhook's refusal to evict it was overridden"
 
 

@@ -86,7 +86,11 @@ class DrainCoordinator:
             self._switch_to(self._return_at_start)
             return
         self._number = max(self._number, record.state.number)
-        record.settings = record.settings or self._keeper.current
+        if not record.settings:
+            # The release that stored no settings sent each deleted pod through the runtime.
+            record.settings = self._keeper.current
+            for entry in record.pods.values():
+                entry.via_runtime |= entry.deleted
         if record.state.returned:
             self.record = self.last = record
             self._switch_to(self._return_at_start)

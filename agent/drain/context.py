@@ -43,7 +43,7 @@ class Drain:
     def save(self, entry: PodEntry | None = None) -> None:
         """Put a pod's entry, or else the drain's state, where a restarted agent finds it."""
         if entry:
-            self.ports.progress.note_pod(self.record, entry)
+            self.ports.progress.note_pod(entry, self.state.number)
         else:
             self.ports.progress.note(self.record)
 

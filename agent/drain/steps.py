@@ -65,12 +65,8 @@ class PendingSteps:
         in_place = []
         for step in self._unfinished():
             if pods := tuple(pod for pod in step.pods if pod.local_uid not in elsewhere):
-                # The step's time was meant for evictions, and they may have used it up.
-                split = step.to_evict and not step.critical
-                least = min(step.most, LONG_FLOOR * self.plan.scale) if split else 0
-                keeps_its_time = not elsewhere.intersection(pod.local_uid for pod in step.pods)
-                guarantee = max(least, step.guarantee * keeps_its_time * self._untouched(step))
-                in_place.append(replace(step, pods=pods, guarantee=guarantee))
+                used = len(pods) < len(step.pods) or self._has_run(step)
+                in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
         return evicting + in_place
 
     def evicting_steps(self) -> list[Step]:
@@ -94,9 +90,14 @@ class PendingSteps:
             if pods := tuple(p for p in step.pods if p.local_uid not in self._drain.finished):
                 yield replace(step, pods=pods)
 
-    def _untouched(self, step: Step) -> bool:
-        """Whether no time has been spent on the step yet."""
-        return all(entry.title != step.title for entry in self._drain.record.steps)
+    def _has_run(self, step: Step) -> bool:
+        return any(each.title == step.title and each.ended_at for each in self._drain.record.steps)
+
+    def _guarantee(self, step: Step, used: bool) -> float:
+        """Pods that come after their step has had its time still get a floor."""
+        most = step.most if step.to_evict and not step.critical else step.guarantee
+        floor = min(most, LONG_FLOOR * self.plan.scale)
+        return floor if used else max(floor, step.guarantee)
 
     def _make_plan(self) -> None:
         drain = self._drain

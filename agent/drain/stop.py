@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from agent.core.errors import ContainerError
 from agent.core.events import Kind
 from agent.core.pods import Container
-from agent.core.record import Outcome
+from agent.core.record import PRESUMED, Outcome
 from agent.core.roles import Role
 from agent.drain.context import PodTermination
 from agent.system.waiting import first_done, now, until_deadline
@@ -144,8 +144,10 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
         exited = await until_deadline(backstop_at, ending)
     if not exited:
         entry.outcome = Outcome.KILLED
+        entry.add_note(PRESUMED)  # after a crash at this point, the runtime has to be asked
         task.save()
         await first_done(runtime.exited(container), _keep_killing(task, container))
+        entry.drop_note(PRESUMED)
 
 
 async def _keep_killing(task: PodTermination, container: Container) -> None:

@@ -9,14 +9,13 @@ import structlog
 from agent.core.errors import ContainerError, NodegraceError
 from agent.core.events import Kind
 from agent.core.pods import Pod
-from agent.core.record import Outcome, PodEntry
+from agent.core.record import PRESUMED, Outcome, PodEntry
 from agent.core.text import seconds
 from agent.drain.context import Drain, PodTermination
 from agent.drain.release import remove_evicted_object, unmount_volumes
 from agent.system.waiting import now
 
 VERDICT_WAIT = 2.0
-PRESUMED = "presumed, since the runtime did not say how it ended"
 _BATCH = 8  # pods begun between two yields, so that the first need not wait for a thousand
 
 log = structlog.get_logger()
@@ -50,6 +49,7 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
             remove_evicted_object(drain, entry)
     except TimeoutError:
         killed = entry.outcome is Outcome.KILLED
+        entry.drop_note(PRESUMED)
         give_up(drain, entry, "it outlived its SIGKILL" if killed else "the time ran out", now())
     except NodegraceError as error:
         give_up(drain, entry, str(error), now())
@@ -80,13 +80,14 @@ async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
 
 def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -> None:
     entry.ended_at = now()
-    if entry.outcome is Outcome.KILLED:  # by the agent itself
+    kill_began = entry.outcome is Outcome.KILLED
+    if kill_began and PRESUMED not in entry.note:  # the agent saw its own SIGKILL work
         drain.save(entry)
         _announce(drain, entry, pod)
         return
     # An evicted pod's containers can be gone before a slow answer to the eviction comes.
     containers = entry.containers or (list(pod.status.container_ids) if entry.deleted else [])
-    lasted = out_of_time or drain.record.seconds_of(entry) >= entry.grace - 0.1
+    lasted = kill_began or out_of_time or drain.record.seconds_of(entry) >= entry.grace - 0.1
     entry.outcome = Outcome.EXITED
     if containers and lasted:
         entry.outcome = Outcome.KILLED

@@ -157,13 +157,14 @@ class Progress:
         self.checkpoint(record)
         self._append({"number": record.state.number, "settings": record.settings})
         for entry in record.pods.values():
-            self.note_pod(record, entry)
+            self.note_pod(entry, record.state.number)
 
     def note(self, record: Record) -> None:
         self._append({"head": record.state, "steps": record.steps})
 
-    def note_pod(self, record: Record, entry: PodEntry) -> None:
-        self._append({"number": record.state.number, "pod": entry})
+    def note_pod(self, entry: PodEntry, number: int | None = None) -> None:
+        """`number` is that of the pod's drain, if it may not be the newest."""
+        self._append({"number": number, "pod": entry})
 
     def checkpoint(self, record: Record) -> None:
         """Save the report too, so that there is one if the power fails."""
@@ -198,7 +199,6 @@ def _apply(change: Any, record: Record | None) -> Record | None:
         if "settings" in change:
             record.settings = cattrs.structure(change["settings"], Settings)
         else:
-            # A release that stored no `via_runtime` sent each deleted pod through the runtime.
-            entry = {"via_runtime": change["pod"]["deleted"], **change["pod"]}
-            record.pods[entry["uid"]] = cattrs.structure(entry, PodEntry)
+            entry = cattrs.structure(change["pod"], PodEntry)
+            record.pods[entry.uid] = entry
     return record

@@ -10,7 +10,8 @@ from tests.integration.harness import pods
 from tests.integration.harness.promises import assert_drained_in_order
 from tests.integration.harness.waiting import until
 from tests.integration.harness.wire import PORT
-from tests.rig import host
+from tests.rig import admission, cluster, host
+from tests.rig.api import ApiError
 from tests.rig.network import Network
 
 FAR_END = "198.18.8.1"
@@ -181,3 +182,40 @@ async def test_netlink_tells_a_missing_route_from_a_working_one(node):
     with node.network.entered():
         verdicts = [await why_unreachable(each) for each in (FAR_END, "127.0.0.1", "198.18.9.1")]
     assert verdicts == [None, None, "there is no route to 198.18.9.1"]
+
+
+async def test_a_policys_denial_is_waited_out_with_the_kubelet_running(node):
+    guarded, web = await node.run_all([pods.replica("guarded"), pods.replica("web")])
+    await node.protect()
+    for manifest in admission.deny_eviction("guarded", node.name):
+        await node.cluster.request("POST", cluster.collection(manifest), manifest)
+    path, body = admission.trial_eviction("guarded", node.name)
+
+    async def denied():
+        try:
+            await node.cluster.request("POST", path, body)
+        except ApiError as error:
+            return admission.DENIAL in str(error)
+
+    await until("the policy to apply", denied, every=0.1)
+    await node.logind.announce()
+    await node.journal.awaits("budget-waiting", admission.DENIAL)
+    await node.journal.awaits("pod-exited", "web")
+    assert (guarded.signals, node.kubelet.running) == ([], True)
+    await node.cluster.request("DELETE", f"{cluster.collection(manifest)}/{node.name}-guarded")
+    await node.released()
+    assert_drained_in_order(node, [web, guarded])
+    assert await methods(node) == {"evict"}
+
+
+async def test_an_api_that_comes_back_is_used_again(node):
+    bare = await node.run(pods.bare("bare"), stubborn=True)
+    await node.protect()
+    await node.wire.refuse()
+    await node.logind.announce()
+    await node.journal.awaits("api-lost")
+    await node.wire.listen(node.network)
+    await until("the cordon", node.cluster.cordoned)
+    bare.finish()
+    await node.released()
+    assert "DrainFinished" in [event["reason"] for event in await node.cluster.events()]

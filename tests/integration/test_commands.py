@@ -160,3 +160,46 @@ async def test_resume_direct_needs_no_agent(node):
     await node.agent.process.kill()
     assert (await node.agent.command("resume", "--direct")).status == 0
     assert (node.kubelet.running, await node.cluster.marks()) == (True, set())
+
+
+async def test_a_drain_that_follows_a_resume_at_once_is_carried_out(node):
+    await node.protect()
+    await node.agent.command("drain", "--all")
+    place = (NAME, PATH, NAME)
+    resume = node.systemd.call(*place, "Resume")
+    await asyncio.gather(resume, node.systemd.call(*place, "Drain", signature="bt", body=[True, 0]))
+    await node.journal.awaits("drain-finished", count=2)
+    await node.agent.shows("Drained")
+    assert (node.kubelet.running, await node.cluster.cordoned()) == (False, True)
+
+
+async def test_pods_that_arrive_after_an_uncordon_are_named_and_the_node_is_not_drained(node):
+    web = await node.run(pods.replica("web"), stubborn=True)
+    await node.protect()
+    command = asyncio.create_task(node.agent.command("drain"))
+    await until("SIGTERM", lambda: web.signals)
+    await node.cluster.request("PATCH", node.cluster.node_path, {"spec": {"unschedulable": False}})
+    await node.run(pods.replica("newcomer"))
+
+    async def known():
+        return (await node.agent.command("status", "-o", "json")).json()["pods"] == 2
+
+    await until("the agent to see it", known)
+    web.finish()
+    done = await command
+    assert (done.status, f"stayed: {node.name}/newcomer" in done.output) == (1, True)
+    await node.agent.shows(f"Not drained: the node has 1 replaceable pod ({node.name}/newcomer)")
+
+
+async def test_the_kills_of_a_drain_by_hand_stay_on_record_after_the_reboot(node):
+    await node.run(pods.replica("web", grace=1), stubborn=True)
+    await node.run(pods.bare("bare"))
+    await node.protect()
+    assert (await node.agent.command("drain")).status == 1
+    await node.shut_down()
+    await node.power_cycle()
+    await node.agent.start()
+    report = await node.agent.command("report")
+    assert (report.status, "1 exited, 1 killed" in report.output) == (1, True)
+    metrics = node.scratch("/run/nodegrace/nodegrace.prom")
+    await until("the metrics", lambda: metrics.exists() and '"killed"} 1.0' in metrics.read_text())

@@ -144,3 +144,44 @@ async def test_a_shutdown_that_fails_at_once_drains_nothing(node):
     await asyncio.gather(node.logind.announce(), node.logind.announce(active=False))
     assert (await node.agent.command("status", "-o", "json")).json()["state"] == "protected"
     assert_untouched(node, containers)
+
+
+async def test_a_soft_reboot_puts_the_node_back_and_kills_nothing(node):
+    await node.run_all(pods.mixed())
+    await node.protect()
+    node.systemd.state = "stopping"
+    assert await node.agent.stop() == 0
+    await node.released()
+    node.systemd.state = "running"  # the boot ID and /run stay as they were
+    node.kubelet.start()
+    again = await node.run(pods.daemon("again"))
+    await node.agent.start()
+    await node.returned()
+    await until("a new lock", lambda: node.logind.locks)
+    assert await node.agent.stop() == 0
+    assert (again.running, again.signals) == (True, [])
+
+
+@pytest.mark.parametrize("log", ["", '{"version": 2, "head": {}}'], ids=["empty", "newer"])
+async def test_a_drain_whose_log_cannot_be_read_is_undone(node, log):
+    await node.protect()
+    await node.agent.command("drain", "--all")
+    await node.agent.process.kill()
+    node.scratch.write("/run/nodegrace/drain.jsonl", log)
+    await node.agent.start()
+    await node.journal.awaits("degraded", "The log of the last drain cannot be read")
+    await node.returned()
+
+
+@pytest.mark.extended
+async def test_a_crash_with_a_bad_settings_file_on_disk_still_ends_the_drain(node):
+    containers = _, bare, _ = await begin_drain(node)
+    await recorded(node, bare)
+    node.configure(shutdownGracePeriod="soon")
+    node.scratch("/var/lib/nodegrace/settings.json").unlink()
+    await node.agent.process.kill()
+    await node.agent.start()
+    await node.journal.awaits("drain-resumed")
+    bare.finish()
+    await node.released()
+    assert_drained_in_order(node, containers)

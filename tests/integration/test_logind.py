@@ -171,3 +171,12 @@ async def test_a_user_who_calls_a_lock_kubelet_causes_no_standby(node):
     await node.protect()
     await node.shut_down()
     assert_drained_in_order(node, containers)
+
+
+async def test_the_lock_is_taken_before_the_slow_imports(node):
+    stall = "import sys, time; sys.addaudithook(lambda e, a: e == 'import' and a[0] in "
+    stall += "('aiohttp', 'grpclib', 'cattrs', 'structlog', 'pyroute2') and time.sleep(600)); "
+    node.agent.program = (*node.agent.program[:2], stall + node.agent.program[2])
+    node.agent.launch()
+    await until("the lock and its time", lambda: node.logind.locks and node.logind.limit == 135)
+    assert "READY" not in node.agent.notified

@@ -34,21 +34,22 @@ async def test_a_budget_is_honoured_until_it_allows_the_eviction(node):
 )
 async def test_a_budget_that_never_allows_it_costs_the_pod_no_grace(node, budgets, refusal):
     """kured#63, karpenter#2350"""
-    node.configure(shutdownGracePeriod="32s", shutdownGracePeriodCriticalPods="0s")
-    web = await node.run(pods.replica("web", grace=30), stubborn=True)
+    node.configure(shutdownGracePeriod="9s", shutdownGracePeriodCriticalPods="0s")
+    web = await node.run(pods.replica("web", grace=5), stubborn=True)
     for name, allowed in budgets.items():
         await node.cluster.budget(name, "web", allowed)
     await node.protect()
     await node.logind.announce()
     await until("SIGTERM", lambda: web.signals)
     pod = (await node.cluster.pods())["web"]
-    assert pod["metadata"]["deletionGracePeriodSeconds"] == 30
+    assert pod["metadata"]["deletionGracePeriodSeconds"] == 5
     assert "DisruptionTarget" in [each["type"] for each in pod["status"]["conditions"]]
     assert {each.status for each in node.cluster.requests("create pods/eviction")} == {refusal}
     web.finish()
     await node.released()
     assert web.stopped_gracefully
-    assert "budget" in (await node.report())["web"]["note"]
+    assert (await node.report())["web"]["budgetOverridden"]
+    assert f"budget overridden for {node.name}/web" in await node.journal.awaits("drain-finished")
 
 
 async def test_the_cordon_is_lifted_however_late_the_api_returns(node):
@@ -110,3 +111,21 @@ async def test_somebody_elses_load_balancer_label_stays(node):
     await node.logind.announce(active=False)
     await node.journal.awaits("node-returned", "cordon")
     assert await node.cluster.marks() == {EXCLUSION}
+
+
+async def test_after_the_boot_the_cordon_stays_until_the_kubelet_has_reported_in(node):
+    async def report_in():
+        boot_id = node.scratch("/proc/sys/kernel/random/boot_id").read_text().strip()
+        status = {"status": {"nodeInfo": {"bootID": boot_id}}}
+        await node.cluster.request("PATCH", f"{node.cluster.node_path}/status", status)
+
+    await report_in()
+    await node.protect()
+    await node.shut_down()
+    await node.power_cycle()
+    asked = len(node.cluster.requests("get nodes"))
+    await node.agent.start()
+    await until("several looks", lambda: len(node.cluster.requests("get nodes")) > asked + 3)
+    assert await node.cluster.cordoned()
+    await report_in()
+    await node.returned()

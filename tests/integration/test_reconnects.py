@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 import structlog
-from agent.daemon.guard import Guard
 
-from agent.core.settings import Settings
+from agent.daemon.watcher import ShutdownWatcher
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import AGENT
 from agent.host.systemd.bus import BUS_DAEMON, Bus
@@ -34,7 +33,7 @@ async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, mo
     async def fail(times):
         for _ in range(times):
             failed.clear()
-            guard.review()
+            watcher.review()
             await asyncio.wait_for(failed.wait(), PATIENCE)
         await asyncio.sleep(0.01)  # the far end closes its socket in a later turn of the loop
         warnings.extend(entry["event"] for entry in logs if entry["log_level"] != "debug")
@@ -48,9 +47,9 @@ async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, mo
         if fault != "no socket":
             server = await asyncio.start_unix_server(lambda _, out: out.close(), socket)
             stack.callback(server.close)
-        guard = Guard(Paths(scratch.root), Bus(socket), Lock(Notifier()), Settings())
-        guard.on_change = failed.set
-        stack.push_async_callback(cancel, asyncio.create_task(guard.run()))
+        watcher = ShutdownWatcher(Paths(scratch.root), Bus(socket), Lock(Notifier()))
+        watcher.on_change = failed.set
+        stack.push_async_callback(cancel, asyncio.create_task(watcher.run()))
         descriptors, tasks, objects = await fail(10)
         after = await fail(1000)
 

@@ -29,9 +29,26 @@ async def test_an_agent_that_refuses_to_start_still_lifts_its_cordon(node):
     await node.shut_down()
     await node.power_cycle()
     node.configure(shutdownGracePeriod="soon")
+    node.scratch("/var/lib/nodegrace/settings.json").unlink()
     node.agent.launch()
     assert await node.agent.process.wait() == 78
     assert await node.cluster.marks() == set()
+    metrics = node.scratch("/run/nodegrace/nodegrace.prom").read_text()
+    assert "\nnodegrace_last_drain_end_time_seconds " in metrics
+
+
+async def test_a_bad_file_at_boot_leaves_the_node_protected_by_the_last_good_settings(node):
+    node.configure(shutdownGracePeriod="200s")
+    await node.protect()
+    await node.shut_down()
+    await node.power_cycle()
+    node.configure(shutdownGracePeriod="soon")
+    await node.protect()
+    await node.journal.awaits("settings-invalid", "Using the last good settings")
+    await node.agent.shows("215s; the settings file is bad")
+    metrics = node.scratch("/run/nodegrace/nodegrace.prom")
+    await until("the metrics", lambda: metrics.exists() and "valid 0.0" in metrics.read_text())
+    assert "\nnodegrace_last_drain_end_time_seconds " in metrics.read_text()
 
 
 async def test_a_reload_takes_good_settings_and_keeps_them_over_bad_ones(node):
@@ -43,7 +60,10 @@ async def test_a_reload_takes_good_settings_and_keeps_them_over_bad_ones(node):
     node.configure(shutdownGracePeriod="10s", shutdownGracePeriodCriticalPods="20s")
     node.agent.reload()
     await node.journal.awaits("settings-invalid", "Keeping the old settings")
-    assert (await node.agent.command("status", "-o", "json")).json()["wantedSeconds"] == 215
+    status = (await node.agent.command("status", "-o", "json")).json()
+    assert (status["wantedSeconds"], "config.yaml" in status["settings"]) == (215, True)
+    assert (await node.agent.command("run", "--validate")).status == 78
+    assert "the last good settings still apply" in (await node.agent.command("check")).output
     assert (node.logind.granted, node.logind.releases) == (1, [])
 
 

@@ -1,16 +1,20 @@
 """The cluster as its administrator sees it."""
 
+import re
+
 from tests.rig.controlplane import NODE
 
 NODE_PATH = f"/api/v1/nodes/{NODE}"
 CLUSTER_WIDE = {"CSIDriver", "PersistentVolume", "PriorityClass", "VolumeAttachment"}
+CLUSTER_WIDE |= {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 
 
 def collection(manifest):
     version, kind = manifest["apiVersion"], manifest["kind"]
     root = "/api/v1" if version == "v1" else f"/apis/{version}"
     scope = "" if kind in CLUSTER_WIDE else "/namespaces/default"
-    return f"{root}{scope}/{kind.lower()}{'es' if kind.endswith('s') else 's'}"
+    plural = re.sub("ys$", "ies", re.sub("ss$", "ses", f"{kind.lower()}s"))
+    return f"{root}{scope}/{plural}"
 
 
 def condition(thing, kind):

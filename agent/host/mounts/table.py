@@ -39,12 +39,12 @@ class Mount(NamedTuple):
         return self.device == other.device and inside
 
 
-def parse_table(data: bytes, layout: re.Pattern[str]) -> list[Mount]:
+def parse_table(text: str, layout: re.Pattern[str]) -> list[Mount]:
     mounts = []
-    for number, line in enumerate(os.fsdecode(data).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if line:
             named = match.groupdict() if (match := layout.match(line)) else {}
-            texts = {name: unescape(text) for name, text in named.items()}
+            texts = {name: unescape(field) for name, field in named.items()}
             mounts.append(Mount(number, len(_FIELD.findall(line)), **texts))
     return mounts
 
@@ -60,7 +60,7 @@ def read_mounts(file: Path) -> list[Mount]:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from error
-    table = parse_table(data, _MOUNTS) if len(data) <= MAX_BYTES else []
+    table = parse_table(data.decode(errors="replace"), _MOUNTS) if len(data) <= MAX_BYTES else []
     if not any(line.point for line in table):
         raise InputError(f"{file} is not a mount table", "Give a copy of /proc/mounts.")
     return table
@@ -70,7 +70,7 @@ class Snapshot:
     """The host's mounts at one moment, indexed so that no pod's question walks them all."""
 
     def __init__(self, mountinfo: Path, pods_folder: str) -> None:
-        self.mounts = parse_table(mountinfo.read_bytes(), _MOUNTINFO)
+        self.mounts = parse_table(os.fsdecode(mountinfo.read_bytes()), _MOUNTINFO)
         self.by_pod: dict[str, list[Mount]] = defaultdict(list)
         self.by_device: dict[str, list[Mount]] = defaultdict(list)
         for mount in self.mounts:

@@ -4,9 +4,10 @@ import asyncio
 import json
 import signal
 
-from agent.runtime.messages import MESSAGES  # the node tests hold these against containerd
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
+
+from agent.runtime.cri import METHODS  # the node tests hold these against containerd
 
 POD_ADDRESS = "127.0.0.2"
 RUNNING, EXITED = 1, 2
@@ -58,33 +59,26 @@ class Runtime:
             await container.process.kill()
 
     def __mapping__(self):
-        methods = [
-            ("RuntimeService/Version", "Empty", "Version", self._version),
-            ("RuntimeService/ListContainers", "ListRequest", "Containers", self._containers),
-            ("RuntimeService/ListPodSandbox", "ListRequest", "Sandboxes", self._sandboxes),
-            ("RuntimeService/StopContainer", "StopRequest", "Empty", self._stop),
-            ("RuntimeService/ExecSync", "ExecRequest", "ExecResponse", self._execute),
-            (
-                "RuntimeService/ContainerStatus",
-                *("StatusRequest", "ContainerStatusResponse", self._status),
-            ),
-            (
-                "RuntimeService/PodSandboxStatus",
-                *("StatusRequest", "SandboxStatusResponse", self._sandbox_status),
-            ),
-            ("ImageService/ImageStatus", "ImageRequest", "ImageResponse", self._image),
-        ]
-        return {f"/runtime.v1.{name}": self._handler(*rest) for name, *rest in methods}
+        methods = {
+            "Version": self._version,
+            "ListContainers": self._containers,
+            "ListPodSandbox": self._sandboxes,
+            "StopContainer": self._stop,
+            "ExecSync": self._execute,
+            "ContainerStatus": self._status,
+            "PodSandboxStatus": self._sandbox_status,
+            "ImageStatus": self._image,
+        }
+        return {path: self._handler(*kinds, methods[n]) for n, (path, *kinds) in METHODS.items()}
 
     def _handler(self, asked, answered, method):
         async def handle(stream):
             request = await stream.recv_message()
-            about = getattr(request, "container_id", None) or getattr(request, "id", None)
-            if self.hangs or about in self.hanging:
+            if self.hangs or getattr(request, "container_id", None) in self.hanging:
                 await asyncio.Event().wait()
-            await stream.send_message(MESSAGES[answered](**await method(request)))
+            await stream.send_message(answered(**await method(request)))
 
-        return Handler(handle, Cardinality.UNARY_UNARY, MESSAGES[asked], MESSAGES[answered])
+        return Handler(handle, Cardinality.UNARY_UNARY, asked, answered)
 
     async def _version(self, _request):
         return {"runtime_name": "containerd", "runtime_version": "1.7.0"}
@@ -97,7 +91,7 @@ class Runtime:
                 "pod_sandbox_id": each.uid,
                 "metadata": {"name": "main"},
                 "image_ref": each.stop_signal,
-                "annotations": _pairs(each.annotations()),
+                "annotations": each.annotations(),
             }
             for each in self.containers.values()
             if not each.process.ended.is_set()
@@ -109,7 +103,7 @@ class Runtime:
             {
                 "id": each.uid,
                 "metadata": {k: each.pod["metadata"][k] for k in ("name", "uid", "namespace")},
-                "labels": _pairs(each.pod["metadata"].get("labels", {})),
+                "labels": each.pod["metadata"].get("labels", {}),
             }
             for each in self.containers.values()
         ]
@@ -124,7 +118,7 @@ class Runtime:
         return {"exit_code": 0}
 
     async def _status(self, request):
-        status = self.containers[request.id].process.status
+        status = self.containers[request.container_id].process.status
         return {"status": {"state": RUNNING if status is None else EXITED, "exit_code": status}}
 
     async def _sandbox_status(self, _request):
@@ -133,8 +127,4 @@ class Runtime:
     async def _image(self, request):
         """An image is named after its stop signal."""
         info = {"imageSpec": {"config": {"StopSignal": request.image.image}}}
-        return {"info": _pairs({"info": json.dumps(info)})}
-
-
-def _pairs(mapping):
-    return [{"key": key, "value": value} for key, value in mapping.items()]
+        return {"info": {"info": json.dumps(info)}}

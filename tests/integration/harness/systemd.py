@@ -24,9 +24,16 @@ class Systemd(Peer):
         return "o", ["/org/freedesktop/systemd1/unit/kubelet_2eservice"]
 
     def do_startunit(self, call):
+        if call.body[0] == "nodegrace.service":
+            return JOB  # the test starts it
         _require(call, "kubelet.service")
         if not self._kubelet.process.running:
             self._kubelet.start()
+        return JOB
+
+    def do_restartunit(self, call):
+        _require(call, "kubelet.service")
+        self._kubelet.start()
         return JOB
 
     def do_stopunit(self, call):

@@ -110,6 +110,7 @@ def test_the_json(nodegrace):
         "seconds": 19,
         "graceSeconds": 17,
         "limitedBy": "shutdownGracePeriod",
+        "budgetOverridden": False,
         "note": "",
     }
 

@@ -47,9 +47,9 @@ def test_a_wait_until_the_slack_ends_costs_the_next_step_nothing():
     assert window(table, 1, waited).left == 30
 
 
-@pytest.mark.parametrize(("grace", "patience"), [(10, 40), (60, 20), (80, 0)])
-def test_an_eviction_waits_half_the_step_and_only_while_its_grace_fits(grace, patience):
-    assert Window(100, 80, 187, 188).patience_at(grace) == 100 + patience
+@pytest.mark.parametrize(("grace", "patience"), [(10, 45), (50, 40), (70, 30), (90, 30)])
+def test_an_eviction_waits_a_third_of_the_step_and_half_while_its_grace_fits(grace, patience):
+    assert Window(100, 90, 197, 198).patience_at(grace) == 100 + patience
 
 
 def test_a_step_is_charged_its_longest_claim_and_no_more_than_it_has():

@@ -64,11 +64,11 @@ class WatchedProgress(Progress):
         super().__init__(folder, store)
         self._world, self._told = world, set()
 
-    def note_pod(self, record, entry):
+    def note_pod(self, entry, number):
         if entry.ended_at and entry.outcome is not Outcome.UNKNOWN and entry.uid not in self._told:
             self._told.add(entry.uid)
             self._world.note("report", entry.name, str(len(self._world.running(entry.uid))))
-        super().note_pod(record, entry)
+        super().note_pod(entry, number)
 
 
 class Paths:
