@@ -27,5 +27,6 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_collection_modifyitems(items):
-    # Its last test needs Debian 13, and going back to 12 after it would cost another guest.
-    items.sort(key=lambda item: item.nodeid.startswith("tests/node/test_cancellation.py"))
+    # These end on Debian 13, and going back to 12 after them would cost another guest.
+    last = ("tests/node/test_cancellation.py", "tests/node/test_soft_reboot.py")
+    items.sort(key=lambda item: item.nodeid.startswith(last))

@@ -61,6 +61,11 @@ def test_the_evicted_pods_objects_are_gone_before_the_node_is(run):
     assert [cluster.app_of(pod) for pod in before if pod["metadata"]["uid"] in left] == ["monitor"]
 
 
+def test_the_stopped_pods_mounts_are_detached_in_bulk(run):
+    (entry,) = run.down.journal.agent().saying("Detached")
+    assert int(entry["MESSAGE"].split()[1]) >= 3 * CROWD  # a sandbox, its shm and a token
+
+
 def test_the_node_comes_back_clean(run):
     assert run.after == shutdown.RESTORED
     assert not run.leftovers

@@ -17,6 +17,20 @@ tests:
               summary: A shutdown of bad would not stop its pods in order.
               description: Run `nodegrace check` on the node for the cause and its fix.
 
+  - name: a bad settings file for ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_settings_valid{instance="bad"}', values: 0x20 }
+      - { series: 'nodegrace_settings_valid{instance="good"}', values: 1x8 0x3 1x8 }
+    alert_rule_test:
+      - alertname: NodegraceSettingsInvalid
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: bad has a nodegrace settings file that cannot be used.
+              description: Run `nodegrace check` on the node for the mistake and its fix.
+
   - name: cgroup v1
     interval: 1m
     input_series:

@@ -1,12 +1,14 @@
 """nodegrace in the guest, handled as an operator would."""
 
 import json
+import sys
 
 from agent import __version__
 from tests.rig import host
 
 DEB = host.PROJECT / f"dist/nodegrace_{__version__}_all.deb"
 RPM = host.PROJECT / f"dist/nodegrace-{__version__}-1.noarch.rpm"
+RELEASED = "13c2480"  # the commit of the release that an upgrade is tested from
 SETTINGS = "/etc/nodegrace/config.yaml"
 SHIPPED_SETTINGS = "/opt/rig/shipped.yaml"
 BUS_OBJECT = "io.nodegrace.Agent1 /io/nodegrace/Agent1 io.nodegrace.Agent1"
@@ -18,6 +20,19 @@ def built(package):
     return package
 
 
+def released_deb():
+    """Built from Git's history, by that release's own build script."""
+
+    def make(folder):
+        host.run("git", "-C", host.PROJECT, "archive", f"--output={folder}/source.tar", RELEASED)
+        host.run("tar", "-xf", "source.tar", cwd=folder)
+        (folder / ".tools").symlink_to(host.PROJECT / ".tools")
+        host.run(sys.executable, "packaging/build.py", "deb", cwd=folder, timeout=600)
+
+    [deb] = host.cached("released", RELEASED, make).glob("dist/*.deb")
+    return deb
+
+
 class Agent:
     def __init__(self, node):
         self._node = node
@@ -27,8 +42,8 @@ class Agent:
         self._node.shell.write(path, built(package).read_bytes())
         return path
 
-    def install(self):
-        self._node.run(f"dpkg --install {self.upload(DEB)}", timeout=300)
+    def install(self, package=DEB):
+        self._node.run(f"dpkg --install {self.upload(package)}", timeout=300)
         self._node.run(f"test -e {SHIPPED_SETTINGS} || cp {SETTINGS} {SHIPPED_SETTINGS}")
         self.await_lock()
 
@@ -44,8 +59,9 @@ class Agent:
         self.reload("settings-reloaded")
 
     def reload(self, expected_event):
+        """By the signal alone: `systemctl reload` starts a second Python, which is slow here."""
         since = self._node.now()
-        self._node.run("systemctl reload nodegrace")
+        self._node.run("systemctl kill --kill-who=main --signal=HUP nodegrace")
         return self.await_event(expected_event, since)
 
     def restart(self):

@@ -121,6 +121,17 @@ class Node:
         self.machine.power_on(self.cgroup)
         self._connect()
 
+    def soft_reboot(self, command="systemctl soft-reboot"):
+        """The kernel stays, and with it the boot ID and /run."""
+
+        def count():
+            show = "systemctl show --value --property=SoftRebootsCount"
+            return self.shell.try_to_connect() and self.shell.attempt(show).stdout.strip()
+
+        before = int(count())
+        self.begin_shutdown(command)
+        host.until("the soft reboot", lambda: count() == str(before + 1), 300, every=1)
+
     def _connect(self):
         def connected():
             self.machine.require_on()

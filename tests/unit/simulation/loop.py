@@ -81,7 +81,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
         for process in self.processes:
             process.dead = False
             process.thaw()
-        while others := {task for task in self.owners if not task.done()} - {asyncio.current_task()}:
+        while others := {task for task in self.owners if not task.done()} - {
+            asyncio.current_task()
+        }:
             for task in others:
                 task.cancel()
             await asyncio.wait(others, timeout=1)

@@ -108,7 +108,9 @@ def the_host_is_released_in_time(evidence):
         held = evidence.released_at - TRIGGER_AT
         # logind's own limit covers the moments in which no agent runs.
         crashed = evidence.happenings("crash")
-        if held > scenario.available + 0.01 + 0.6 * len(crashed) and not (crashed and scenario.limit):
+        if held > scenario.available + 0.01 + 0.6 * len(crashed) and not (
+            crashed and scenario.limit
+        ):
             yield f"held for {held}"
 
 

@@ -64,7 +64,9 @@ class Evidence:
         return [entry["event"] for entry in self.log if entry.get("kind") is kind]
 
     def __str__(self):
-        told = [(entry["at"], f"{entry['at']:9.3f}  log     {entry['event']}") for entry in self.log]
+        told = [
+            (entry["at"], f"{entry['at']:9.3f}  log     {entry['event']}") for entry in self.log
+        ]
         lines = sorted([*told, *((each.at, str(each)) for each in self.diary)], key=lambda x: x[0])
         scenario = replace(self.scenario, tenants=())
         return "\n".join(map(str, [scenario, *self.scenario.tenants, *(line for _, line in lines)]))
@@ -113,7 +115,9 @@ class Story:
         if self.evidence.kubelet_ran:
             self.kubelet.start_unit(at_once=True)
         if victim := world.tenants.get(scenario.forged_mirror_of):
-            forged = replace(victim.pod, namespace="default", name="forged", uid="forged", labels={})
+            forged = replace(
+                victim.pod, namespace="default", name="forged", uid="forged", labels={}
+            )
             self.api.put("forged", forged)
         for tenant in scenario.tenants:
             world.later(tenant.arrives_at - now(), self._admit, tenant)

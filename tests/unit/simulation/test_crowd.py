@@ -36,19 +36,26 @@ def test_a_crowds_hooks_run_once_and_its_sidecars_stop_last():
     assert story == [("hook", "main"), ("term", "main"), ("term", "proxy")]
 
 
-@pytest.mark.parametrize(
-    "pods",
-    [
-        pytest.param(PODS[1:], id="too few"),
-        pytest.param([*PODS, tenant("db", persistent=True)], id="a volume"),
-        pytest.param([*PODS, tenant("batch", controller="Job")], id="a Job"),
-        pytest.param([*PODS, tenant("patient", grace=31)], id="a long grace"),
-    ],
-)
-def test_the_kubelet_is_left_alone(pods):
-    evidence = play(*pods)
+def test_too_few_pods_are_left_to_the_kubelet():
+    evidence = play(*PODS[1:])
     assert not evidence.happenings("pause the kubelet")
     assert last(evidence, "exit") < when(evidence, "stop the kubelet")
+
+
+@pytest.mark.parametrize("needs", [{"persistent": True}, {"controller": "Job"}])
+def test_a_pod_that_needs_the_kubelet_goes_first_and_the_crowd_still_goes_past_it(needs):
+    evidence = play(*PODS, tenant("special", **needs))
+    assert when(evidence, "release", "special") <= when(evidence, "pause the kubelet") < 6
+    senders = {each.pod: each.by for each in evidence.happenings("term")}
+    assert senders == {"special": "kubelet"} | {each.pod.name: "agent" for each in PODS}
+
+
+def test_a_crowd_waits_for_a_slow_pod_only_while_its_own_grace_fits():
+    slow = tenant("slow", Behaviour("main", exits_after=100), grace=600)
+    evidence = play(*PODS[1:], tenant("web00", Behaviour("main", exits_after=29)), slow)
+    assert not evidence.happenings("pause the kubelet")
+    assert when(evidence, "term", "web00") == pytest.approx(60, abs=0.5)
+    assert lived(evidence, "web00") == pytest.approx(29)
 
 
 def test_a_higher_band_to_evict_keeps_the_kubelet():
@@ -79,8 +86,8 @@ def test_a_slow_api_ends_the_pause_and_costs_no_grace():
 
 
 def test_a_cancellation_in_the_pause_wakes_the_kubelet():
-    evidence = play(*PODS, faults={"api-slow": 0}, cancelled_at=TRIGGER_AT + 3)
-    assert when(evidence, "pause the kubelet") < 3 < when(evidence, "start the kubelet") < 4
+    evidence = play(*PODS, faults={"api-slow": 0}, cancelled_at=TRIGGER_AT + 5)
+    assert when(evidence, "pause the kubelet") < 5 <= when(evidence, "unpause the kubelet") < 6
 
 
 @pytest.mark.parametrize("after", range(1, 45, 4))

@@ -1,0 +1,55 @@
+"""An upgrade from the last release's deb: idle, and on a node that it has drained."""
+
+import pytest
+
+from agent import __version__
+from tests.node import promises, shutdown
+from tests.node.apps import TRIO, TRIO_ORDER
+from tests.rig.agent import Agent, released_deb
+
+pytestmark = pytest.mark.extended
+
+
+def go_back(node):
+    node.run("dpkg --purge nodegrace")
+    Agent(node).install(released_deb())
+    shutdown.await_agent(node)
+    assert Agent(node).property("Version") != __version__
+
+
+def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests):
+    with guests.scenario("upgrade-idle", TRIO) as node:
+        agent = Agent(node)
+        go_back(node)
+        agent.configure(shutdownGracePeriod="77s")
+        shutdown.reboot(node)
+        assert shutdown.aftermath(node, TRIO) == shutdown.RESTORED
+        old_report, since = agent.ask("report"), node.now()
+        agent.install()
+        shutdown.await_agent(node)
+        status, report = agent.ask("status"), agent.ask("report")
+        disturbances = promises.disturbances(node, since)
+    assert disturbances == []
+    assert (status["version"], status["state"]) == (__version__, "protected")
+    assert status["wantedSeconds"] == 77 + promises.MARGIN
+    for pod in report["pods"]:
+        del pod["budgetOverridden"]
+    assert report == old_report
+
+
+def test_a_drained_node_stays_drained_and_then_reboots_and_comes_back(guests):
+    with guests.scenario("upgrade-drained", TRIO) as node:
+        agent = Agent(node)
+        go_back(node)
+        since, boot = node.now(), node.boot_id
+        node.run("nodegrace drain")
+        agent.install()
+        agent.await_state("drained")
+        cordoned = node.cluster.cordoned()
+        shutdown.reboot(node)
+        after, records = shutdown.aftermath(node, TRIO), node.records(boot).since(since)
+        drains = agent.ask("report --list")["drains"]
+    assert (cordoned, after) == (True, shutdown.RESTORED)
+    promises.assert_stopped_gracefully(records, TRIO)
+    promises.assert_order(records, *TRIO_ORDER)
+    assert [drain["trigger"] for drain in drains] == ["logind", "manual"]

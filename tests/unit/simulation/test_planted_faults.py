@@ -1,0 +1,169 @@
+"""Each check fails when the fault that it is there for is put back."""
+
+import pytest
+
+from agent.core.phases import DrainRequest, Trigger
+from agent.core.record import Record
+from agent.daemon.coordinator import DrainCoordinator
+from agent.drain.steps import PendingSteps
+from tests.unit.simulation.promises import PROMISES, broken
+from tests.unit.simulation.scenario import make_scenario
+from tests.unit.simulation.story import play
+from tests.unit.simulation.test_simulation import QUICK
+
+_steps, _start, _succeeded_by = PendingSteps.steps, DrainCoordinator.start, Record.succeeded_by
+
+
+async def _nothing(*_, **__):
+    return []
+
+
+async def _no(*_):
+    return False
+
+
+def _drain_at_start(self):
+    _start(self)
+    self.request(DrainRequest(Trigger.MANUAL))
+
+
+def _forget_ended_pods(self, state):
+    new = _succeeded_by(self, state)
+    new.pods = {uid: pod for uid, pod in new.pods.items() if pod.ended_at is None}
+    return new
+
+
+# The check, the fault in a few words, and what to replace to put it back.
+PLANTED = [
+    (
+        "critical_pods_go_last",
+        "the steps run backwards",
+        ("agent.drain.steps.PendingSteps.steps", lambda self: _steps(self)[::-1]),
+    ),
+    (
+        "the_host_is_released_in_time",
+        "the deadline is late",
+        (
+            "agent.core.record.DrainState.deadline_at",
+            property(lambda state: state.started_at + state.available + 10),
+        ),
+    ),
+    (
+        "the_host_is_released_in_time",
+        "a second request's earlier deadline is ignored",
+        ("agent.core.record.Record.shorten", lambda *_: None),
+    ),
+    (
+        "nothing_is_drained_unasked",
+        "a start drains",
+        ("agent.daemon.coordinator.DrainCoordinator.start", _drain_at_start),
+    ),
+    (
+        "no_running_pod_is_called_gone",
+        "an evicted pod is not waited for",
+        ("agent.drain.evict.running", _nothing),
+    ),
+    (
+        "only_replaceable_pods_are_deleted",
+        "any controller's pod is evicted",
+        (
+            "agent.core.pods.Pod.replaceable",
+            property(lambda pod: pod.controller == "Workflow" and not pod.pinned),
+        ),
+    ),
+    (
+        "the_node_is_put_back",
+        "the marks stay",
+        ("agent.daemon.returning.restore_node", _nothing),
+    ),
+    (
+        "the_node_is_put_back",
+        "the cordon is lifted before the kubelet is up",
+        ("agent.daemon.returning.wait_for_kubelet_report", _nothing),
+    ),
+    (
+        "a_loss_only_degrades_the_drain",
+        "nothing is stopped in place",
+        ("agent.drain.evict.stop_in_place", _nothing),
+    ),
+    (
+        "the_kubelet_finishes_its_work_first",
+        "the kubelet is stopped before the evictions",
+        ("agent.drain.run._Phases.evict", _nothing),
+    ),
+    (
+        "the_kubelet_finishes_its_work_first",
+        "its reports are not waited for",
+        ("agent.drain.run.wait_for_kubelet_reports", _nothing),
+    ),
+    (
+        "there_is_a_way_back",
+        "a soft reboot is taken for a shutdown that goes on",
+        ("agent.daemon.watcher.ShutdownWatcher.is_cancelled", _no),
+    ),
+    (
+        "there_is_a_way_back",
+        "an unreadable log is taken for no drain",
+        ("agent.daemon.returning.drain_to_undo", lambda *_: None),
+    ),
+    (
+        "each_container_is_signalled_once",
+        "the kubelet is left running",
+        ("agent.drain.kubelet.KubeletOwner.stop", _nothing),
+    ),
+    (
+        "each_container_is_signalled_once",
+        "a pod that the kubelet has signalled is signalled directly",
+        ("agent.drain.context.PodTermination.route_through_runtime", lambda _: None),
+    ),
+    (
+        "budgets_are_waited_for",
+        "a refusal is overridden at once",
+        ("agent.core.timetable.Window.patience_at", lambda *_: 0),
+    ),
+    (
+        "the_api_is_used_while_it_answers",
+        "a lost server is lost for good",
+        ("agent.drain.api.ApiAccess._notice_return", _nothing),
+    ),
+    (
+        "the_api_is_used_while_it_answers",
+        "the updates are dropped in silence",
+        ("agent.drain.termination.remove_evicted_object", lambda *_: None),
+    ),
+    (
+        "the_report_is_true",
+        "the pods that no step came to are left out",
+        ("agent.drain.run._Phases._account_for_every_pod", _nothing),
+    ),
+    (
+        "the_report_is_true",
+        "a shutdown hides the kills of the drain before it",
+        ("agent.core.record.Record.succeeded_by", _forget_ended_pods),
+    ),
+    (
+        "the_status_is_true",
+        "a bad file is not mentioned",
+        ("agent.daemon.settings_keeper.SettingsKeeper.reload", lambda _: False),
+    ),
+    (
+        "a_drain_keeps_its_settings",
+        "a reload applies at once",
+        (
+            "agent.daemon.coordinator.DrainCoordinator.settings",
+            property(lambda self: self._keeper.current),
+        ),
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("promise", "fault"), [pytest.param(check, fault, id=name) for check, name, fault in PLANTED]
+)
+def test_a_planted_fault_is_caught(monkeypatch, promise, fault):
+    monkeypatch.setattr(*fault)
+    assert any(promise in broken(play(make_scenario(seed))) for seed in range(QUICK))
+
+
+def test_every_check_has_a_planted_fault():
+    assert {check for check, *_ in PLANTED} == {promise.__name__ for promise in PROMISES}
