@@ -31,7 +31,8 @@ class KubeletOwner:
         if (seen := self._kubelet.observe()) is not KubeletState.STOPPED:
             return seen is KubeletState.RUNNING
         # A kubelet whose process has an unusual name is known only by its unit.
-        return await self._unit_state() == "active"
+        state = await self._unit_state()
+        return state == "active" or (state is None and not self._record.state.restart_kubelet)
 
     async def pause(self) -> bool:
         """Whether it is now frozen. It is left running if it cannot be frozen alone."""
@@ -53,9 +54,14 @@ class KubeletOwner:
         state = self._record.state
         if state.kubelet_stopped_at is None:
             present = self._kubelet.observe() is not KubeletState.STOPPED
-            wanted = present or await self._unit_state() not in ("inactive", "failed")
-            state.restart_kubelet, state.kubelet_stopped_at = state.restart_kubelet or wanted, now()
+            unit_state = "active" if present else await self._unit_state()
+            state.restart_kubelet |= unit_state not in ("inactive", "failed", None)
+            state.kubelet_stopped_at = now()
             self._progress.note(self._record)
+            if unit_state is None:
+                message = "Found no kubelet to stop, and could not ask systemd for one"
+                log.warning(message, kind=Kind.DEGRADED)
+                return
         try:
             log.info(await self._kubelet.stop(), kind=Kind.KUBELET_STOPPED)
         except HostError as error:
@@ -87,8 +93,7 @@ class KubeletOwner:
         while self._kubelet.observe() is not KubeletState.PAUSED:
             await asyncio.sleep(0.005)
 
-    async def _unit_state(self) -> str:
-        try:
+    async def _unit_state(self) -> str | None:
+        with contextlib.suppress(HostError):
             return await self._kubelet.unit_state()
-        except HostError:
-            return "unknown" if self._record.state.restart_kubelet else "active"
+        return None

@@ -104,6 +104,8 @@ class _Phases:
             await drain.ports.hooks.run("post-drain", state.trigger, limit)
         await drain.background.finish(timetable.release_at)
         await drain.api.flush(timetable.give_up_at)
+        if not state.whole:
+            self._account_for_arrivals()
         blind = self._out_of_time and not record.pods and not drain.ports.watch.live
         state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
         summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
@@ -227,8 +229,6 @@ class _Phases:
         for entry in record.pods.values():
             if entry.ended_at is None:
                 give_up(drain, entry, "the time ran out")
-        if not self._state.whole:
-            self._account_for_arrivals()
 
     def _account_for_arrivals(self) -> None:
         """They have got past the cordon. If they were evicted, their replacements would too."""

@@ -85,17 +85,20 @@ def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -
         drain.save(entry)
         _announce(drain, entry, pod)
         return
+    # Of a pod whose deletion the agent did not see, it knows neither the start nor the grace.
+    unseen = pod.status.terminating or not (pod.in_api and entry.deleted and entry.began_at)
+    unseen &= entry.via_runtime
+    containers = list(entry.containers)
     # An evicted pod's containers can be gone before a slow answer to the eviction comes.
-    containers = entry.containers or (list(pod.status.container_ids) if entry.deleted else [])
+    if unseen or (entry.deleted and not containers):
+        containers += pod.status.container_ids.keys() - containers
     lasted = kill_began or out_of_time or drain.record.seconds_of(entry) >= entry.grace - 0.1
     entry.outcome = Outcome.EXITED
     if containers and lasted:
         entry.outcome = Outcome.KILLED
         entry.add_note(PRESUMED)
     drain.save(entry)
-    # Of a pod whose deletion the agent did not see, it knows neither the start nor the grace.
-    unseen = pod.status.terminating or not pod.in_api
-    if containers and (lasted or (unseen and entry.via_runtime)):
+    if containers and (lasted or unseen):
         drain.background.start("learn an exit status", _ask_runtime(drain, entry, pod, containers))
     else:
         _announce(drain, entry, pod)

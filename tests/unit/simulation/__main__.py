@@ -1,5 +1,6 @@
-"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds. One seed shows its story."""
+"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds, or tells one's story."""
 
+import gc
 import sys
 from collections import Counter
 
@@ -9,6 +10,8 @@ from tests.unit.simulation.story import play
 
 first, number = map(int, [*sys.argv[1:], 1][:2])
 tally = Counter()
+gc.freeze()
+gc.set_threshold(50_000)  # by default, collecting takes a good part of the time
 for seed in range(first, first + number):
     evidence = play(make_scenario(seed))
     if number == 1:

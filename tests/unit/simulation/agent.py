@@ -91,7 +91,8 @@ class AgentUnit:
 
     @property
     def answers(self):
-        return bool(self.process and not self.process.frozen and self.bus and self.bus.connected)
+        running = self.process and not self.process.frozen
+        return running and self.bus and self.bus.connected and not self._world.broken("bus-lost")
 
     def start(self, *, as_stop_post=False):
         if not self.process:
@@ -102,7 +103,10 @@ class AgentUnit:
 
     def signal(self, number):
         if process := self.process:
-            process.call(lambda: process.handlers.get(number, self.crash)())
+            process.call(self._deliver, process, number)
+
+    def _deliver(self, process, number):
+        process.handlers.get(number, self.crash)()
 
     def stop(self):
         self.being_stopped = True

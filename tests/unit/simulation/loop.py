@@ -8,7 +8,7 @@ PROCESS = contextvars.ContextVar("process", default=None)
 
 
 class Process:
-    """While it is frozen none of its code runs, not even a `finally`. A kill is a freeze for good."""
+    """While it is frozen none of its code runs, not even a `finally`. A kill freezes it."""
 
     def __init__(self, loop, name):
         self.name, self.frozen, self.dead = name, False, False
@@ -77,7 +77,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         handles.clear()
 
     async def unwind(self):
-        """End every task, the dead processes' too, so that none is left to the garbage collector."""
+        """End every task, the dead processes' too, and leave none to the garbage collector."""
         for process in self.processes:
             process.dead = False
             process.thaw()

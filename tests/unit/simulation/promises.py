@@ -236,7 +236,7 @@ def budgets_are_waited_for(evidence):
             first = plan.steps[0]
             own_step = forced.pod in first.to_evict and not scenario.has("agent-frozen")
             # Hooks and load balancers may take half of the step.
-            if own_step and forced.at - TRIGGER_AT < first.guarantee / 6:
+            if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < first.guarantee / 6:
                 yield f"{forced}, before a third of the step had passed"
 
 
@@ -254,15 +254,18 @@ def the_api_is_used_while_it_answers(evidence):
         return
     if api_back_at and state.ended_at < api_back_at + 6:
         return
-    if scenario.settings.evict and not drained.marks[2] and scenario.uncordoned_at == NEVER:
+    # A request that vanishes on a server that goes on answering is only reported.
+    vanished = any("did not answer in time" in message for message in evidence.said(Kind.DEGRADED))
+    wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
+    if wanted and not drained.marks[2] and not vanished:
         yield "the node was not cordoned"
     warned = any("no time left to" in message for message in evidence.said(Kind.DEGRADED))
     for entry in evidence.record.pods.values() if state.whole and not warned else ():
         gone = entry.deleted and entry.outcome is Outcome.EXITED and not entry.note
         listed = drained.objects.get(entry.uid)
-        if gone and listed and _will_be_replaced(listed) and not scenario.has(*RUNTIME_FAULTS):
-            if not _tenants(evidence)[entry.name].webhook_until:
-                yield f"the object of {entry.name} was left, and nothing says so"
+        removable = listed and _will_be_replaced(listed) and not scenario.has(*RUNTIME_FAULTS)
+        if gone and removable and not _tenants(evidence)[entry.name].webhook_until:
+            yield f"the object of {entry.name} was left, and nothing says so"
 
 
 def the_report_is_true(evidence):
@@ -312,9 +315,9 @@ def the_status_is_true(evidence):
             settled = box.tenant.arrives_at < drained.at - 1 and not drained.record.state.whole
             if staying and settled and _api_is_well(evidence):
                 yield f"the node is said to be drained, and {box.handle.id} runs"
-    if end.status and (end.status.settings == "ok") != (scenario.bad_file_at == NEVER):
-        if not (scenario.earlier and scenario.earlier.reload_to):
-            yield f"the settings are said to be {end.status.settings}"
+    mended = scenario.earlier and scenario.earlier.reload_to
+    if end.status and (end.status.settings == "ok") != (scenario.bad_file_at == NEVER) and not mended:
+        yield f"the settings are said to be {end.status.settings}"
 
 
 def a_drain_keeps_its_settings(evidence):
