@@ -25,7 +25,7 @@ _nodegrace() {
             words="run plan check status report drain resume --version --help"
         else
             case ${COMP_WORDS[1]} in
-            run) words="--config --help" ;;
+            run) words="--config --validate --help" ;;
             plan) words="$common --pods --node" ;;
             check) words="$common --mounts" ;;
             status) words=$common ;;

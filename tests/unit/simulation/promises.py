@@ -316,7 +316,11 @@ def the_status_is_true(evidence):
             if staying and settled and _api_is_well(evidence):
                 yield f"the node is said to be drained, and {box.handle.id} runs"
     mended = scenario.earlier and scenario.earlier.reload_to
-    if end.status and (end.status.settings == "ok") != (scenario.bad_file_at == NEVER) and not mended:
+    if (
+        end.status
+        and (end.status.settings == "ok") != (scenario.bad_file_at == NEVER)
+        and not mended
+    ):
         yield f"the settings are said to be {end.status.settings}"
 
 

@@ -141,3 +141,25 @@ def test_a_kill_that_the_runtime_cannot_confirm_is_called_presumed():
     (told,) = (entry["event"] for entry in evidence.log if entry.get("kind") is Kind.POD_KILLED)
     assert "presumed" in told
     assert "presumed" in evidence.record.pods["web"].note
+
+
+def test_the_small_drain_of_the_manual():
+    evidence = play(
+        tenant("web", Behaviour("main", 2), grace=30, budget_until=TRIGGER_AT + 10),
+        tenant("db", Behaviour("main", 5), controller="StatefulSet", persistent=True, grace=300),
+        tenant("logs", STUBBORN, controller="DaemonSet", grace=30),
+        ETCD,
+    )
+    graces = {entry.name: entry.grace for entry in evidence.record.pods.values()}
+    assert graces == {"web": 30, "db": 87, "logs": 30, "etcd": 74}
+    times = {
+        ("delete", "db"): 0,
+        ("exit", "db"): 5,
+        ("release", "db"): 9,
+        ("delete", "web"): 10,
+        ("exit", "web"): 12,
+        ("stop the kubelet", None): 12,
+        ("kill", "logs"): 43,
+        ("exit", "etcd"): 44,
+    }
+    assert {moment: round(when(evidence, *moment)) for moment in times} == times
