@@ -10,9 +10,11 @@ from pathlib import Path
 from agent.core.errors import NodegraceError
 from agent.host.config import load_settings, require_supported_cgroups
 from agent.host.paths import Paths
+from agent.host.systemd import logind_limit
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock
 from agent.host.systemd.logind import Logind
+from agent.host.systemd.manager import Systemd
 
 
 async def take_lock_early(paths: Paths, config: Path | None, bus: Bus, lock: Lock) -> None:
@@ -27,8 +29,5 @@ async def take_lock_early(paths: Paths, config: Path | None, bus: Bus, lock: Loc
         owner = await logind.identify()
         lock.replace(await logind.inhibit(), owner)
         # By default logind waits only 5 s, which might not last until the daemon is ready.
-        from agent.host.systemd import logind_limit
-        from agent.host.systemd.manager import Systemd
-
         if logind_limit.ask_for(paths, settings.wanted):
             await Systemd(bus, paths).reload_logind()

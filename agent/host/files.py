@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agent.core.errors import HostError, NeedsRootError
-from agent.system.warn_once import WarnOnce
 
 
 def write_atomically(file: Path, data: bytes, mode: int = 0o644) -> None:
@@ -32,6 +31,9 @@ class Writer:
     """Runs writes in a thread, one at a time. Of those waiting for a file, the newest wins."""
 
     def __init__(self) -> None:
+        # This loads structlog, which is too slow for the code that takes the lock at start-up.
+        from agent.system.warn_once import WarnOnce
+
         self._waiting: dict[Path, Callable[[], None]] = {}
         self._task: asyncio.Task[None] | None = None
         self._warning = WarnOnce()

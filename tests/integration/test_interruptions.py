@@ -20,6 +20,7 @@ async def begin_drain(node):
     await node.protect()
     await node.logind.announce()
     await until("SIGTERM", lambda: bare.signals)
+    await until("the evicted pod's removal", lambda: node.cluster.requests("delete pods"))
     return web, bare, dns
 
 

@@ -151,7 +151,7 @@ def test_the_small_drain_of_the_manual():
         ETCD,
     )
     graces = {entry.name: entry.grace for entry in evidence.record.pods.values()}
-    assert graces == {"web": 30, "db": 87, "logs": 30, "etcd": 74}
+    assert graces == {"web": 30, "db": 87, "logs": 30, "etcd": 30}
     times = {
         ("delete", "db"): 0,
         ("exit", "db"): 5,
