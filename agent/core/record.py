@@ -198,7 +198,7 @@ class Record:
         new = Record(replace(head, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
         for uid, pod in {} if old.returned else self.pods.items():
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
-                if pod.deleted or pod.via_runtime or pod.signalled:
+                if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
                     note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
                     new.pods[uid] = replace(pod, step=0, ended_at=None, note=note)
             elif pod.outcome is Outcome.KILLED or pod.budget_overridden:

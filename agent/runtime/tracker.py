@@ -64,7 +64,12 @@ class Tracker:
         if present is None or present.difference(known, self._pods, self._asked_about):
             await self.refresh()
             self._asked_about |= present or set()
-        return [pod for uid, pod in self._pods.items() if uid not in known]
+
+        def remains(uid: str) -> bool:  # the listing can be old
+            alive = (tracked.alive() for tracked in self._by_pod.get(uid, []))
+            return present is None or uid in present or any(alive)
+
+        return [pod for uid, pod in self._pods.items() if uid not in known and remains(uid)]
 
     def containers_of(self, uid: str) -> list[Listed]:
         """Those that have exited too."""

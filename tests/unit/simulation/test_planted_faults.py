@@ -1,5 +1,7 @@
 """Each check fails when the fault that it is there for is put back."""
 
+import itertools
+
 import pytest
 
 from agent.core.phases import DrainRequest, Trigger
@@ -157,12 +159,18 @@ PLANTED = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("promise", "fault"), [pytest.param(check, fault, id=name) for check, name, fault in PLANTED]
-)
-def test_a_planted_fault_is_caught(monkeypatch, promise, fault):
+# Few scenarios can show these faults, and playing the others would take long.
+RARE = {
+    "a second request's earlier deadline is ignored": lambda each: each.earlier and each.limit,
+    "an unreadable log is taken for no drain": lambda each: each.log_after_crash,
+}
+
+
+@pytest.mark.parametrize(("promise", "name", "fault"), PLANTED, ids=[each[1] for each in PLANTED])
+def test_a_planted_fault_is_caught(monkeypatch, promise, name, fault):
     monkeypatch.setattr(*fault)
-    assert any(promise in broken(play(make_scenario(seed))) for seed in range(QUICK))
+    scenarios = filter(RARE.get(name), map(make_scenario, itertools.count()))
+    assert any(promise in broken(play(each)) for each in itertools.islice(scenarios, QUICK))
 
 
 def test_every_check_has_a_planted_fault():
