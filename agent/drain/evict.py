@@ -7,6 +7,7 @@ from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
 from agent.core.events import Kind
 from agent.core.plan import Method
 from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN
+from agent.drain.api import Request
 from agent.drain.context import PodTermination
 from agent.drain.steps import set_grace
 from agent.drain.stop import AFTER_HOOK, all_exited, running, stop_in_place, terminate
@@ -59,8 +60,12 @@ async def send_eviction(task: PodTermination) -> None:
     if task.pod.persistent and not entry.volumes:
         entry.volumes = drain.ports.volumes.attachments(task.pod)
         task.save()
-    asked_at = now()
-    await drain.api.call(lambda: drain.ports.cluster.evict(task.pod, entry.grace))
+    await _send_deletion(task, lambda: drain.ports.cluster.evict(task.pod, entry.grace))
+
+
+async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
+    drain, entry, asked_at = task.drain, task.entry, now()
+    await drain.api.call(request)
     if entry.via_runtime and drain.kubelet_is_working:
         # The kubelet may hear of it long before a slow answer gets back here.
         entry.began_at = entry.began_at or asked_at
@@ -101,7 +106,7 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
         task.entry.add_note(BUDGET_OVERRIDDEN if refusal.by_budget else WEBHOOK_OVERRIDDEN)
         task.save()
         await api.attempt("mark a pod as disrupted", lambda: cluster.mark_disrupted(pod))
-        await api.call(lambda: cluster.delete(pod, task.entry.grace))
+        await _send_deletion(task, lambda: cluster.delete(pod, task.entry.grace))
     except ApiRefusedError as error:
         maybe_gone = error.status in _MAYBE_GONE
         if not (maybe_gone and await until_deadline(now() + _WATCH_LAG, _seen_going(task))):

@@ -50,7 +50,8 @@ def _undisturbed(evidence):
     """Whether the agent was there to run the last request, knew of it, and was left to finish."""
     scenario = evidence.scenario
     cancelled = scenario.cancelled_at <= evidence.drained.at
-    accepted = [each.detail for each in evidence.happenings("answer Drain")][-1:] == [""]
+    answers = [each.detail for each in evidence.happenings("answer Drain")]
+    accepted = answers[bool(scenario.earlier) :] == [""]
     deaf = scenario.has("bus-lost") and scenario.crashes
     absent = evidence.happenings("lose the log", "freeze the agent") or deaf
     # An agent that is killed just as systemd stops it is not started again.
