@@ -33,6 +33,7 @@ async def _run(paths: Paths, config: Path | None) -> None:
     await take_lock_early(paths, config, bus, lock)
 
     _import_aiohttp_without_system_certificates()
+    _import_structlog_without_rich()
     from agent.daemon.main import serve
     from agent.daemon.services import HostServices
     from agent.host.systemd.journal import Log
@@ -58,3 +59,10 @@ def _import_aiohttp_without_system_certificates() -> None:
     importlib.import_module("aiohttp")
     del os.environ["SSL_CERT_FILE"]
     os.environ.update({"SSL_CERT_FILE": given} if given else {})
+
+
+def _import_structlog_without_rich() -> None:
+    """It would load rich to colour tracebacks, which the journal has no use for."""
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    importlib.import_module("structlog")
+    del sys.modules["rich"]

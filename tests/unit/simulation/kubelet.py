@@ -19,6 +19,7 @@ class Kubelet:
         self._world, self._api, self._runtime, self._volumes = world, api, runtime, volumes
         self.process, self.wanted, self.boot_id = None, False, "first"
         self._ending, self._up_at = set(), 0
+        self.going = False  # the last process has been told to exit
         api.on_delete, world.on_exit = self.look, lambda _: self.look()
 
     @property
@@ -29,6 +30,7 @@ class Kubelet:
         self.wanted = True
         if not self.process:
             self._world.note("start the kubelet")
+            self.going = False
             self.process = Process(asyncio.get_running_loop(), "kubelet")
             self._ending, self._up_at = set(), now() + (0 if at_once else STARTS_IN)
             self.process.spawn(self._start())
@@ -49,9 +51,11 @@ class Kubelet:
             target.thaw()
         elif number == signal.SIGTERM:
             self._world.note("stop the kubelet")
+            self.going = True
             self._world.later(0.2, self._exit, target)
         elif number == signal.SIGKILL:
             self._world.note("stop the kubelet")
+            self.going = True
             self._exit(target)
 
     def power_off(self):

@@ -81,7 +81,7 @@ class Story:
         self.host = Host(self.world, self.kubelet)
         self.agent = AgentUnit(self.host, self.api, self.runtime, self.volumes, folder)
         self.evidence = Evidence(scenario, self.world.diary, log, self.api.marks())
-        self._countdown = []
+        self._countdown, self._start_dropped = [], False
         self.world.on_note = self._count_down
 
     async def play(self):
@@ -168,6 +168,8 @@ class Story:
             if now() >= scenario.cancelled_at:
                 await self._cancel()
                 return
+        # A start that systemd drops here is not the agent's to make up for.
+        self._start_dropped = self.kubelet.wanted and self.kubelet.going
         host.stopping, self.kubelet.wanted = True, False
         self.world.note("systemd stops")
         self.agent.stop()
@@ -187,6 +189,8 @@ class Story:
         self.world.note("cancel")
         host.preparing = host.stopping = False
         self.kubelet.wanted = self.evidence.kubelet_ran and bool(self.kubelet.process)
+        if self._start_dropped:
+            self.kubelet.start_unit()
         if self.scenario.trigger == "logind" and self.scenario.latency < 0.1:
             self._announce()  # from systemd 257, there is no such signal
         if agent.being_stopped:
