@@ -1,15 +1,20 @@
 """Reboot one node under each contender in turn, and print medians and ratios."""
 
 import argparse
+import dataclasses
 import os
 import shutil
+import tempfile
 import time
+from pathlib import Path
 
 from tests.bench import chart, contenders, idle, reboot, results
 from tests.bench.contenders import CONTENDERS
 from tests.bench.loads import LOADS
 from tests.rig import agent, deploy, host, storage
 from tests.rig.node import Node
+
+AT_ONCE = 8
 
 
 def parse_arguments():
@@ -23,23 +28,29 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def one_run(node, name, contender, with_idle):
+def prepare(node, name, contender, with_idle):
+    """Hand the node to the contender, and return the figures of the idle agent if asked to."""
     load = LOADS[name]
     contenders.appoint(node, contender, load)
     deploy.await_running(node, load.apps, load.patience)
     reboot.await_quiet(node)
-    run = {
+    if with_idle and contender == "nodegrace":
+        host.say("watching the idle agent")
+        return idle.measure(node)
+    return {}
+
+
+def one_run(node, name, contender, figures):
+    load = LOADS[name]
+    run = figures | {
         "load": name,
         "contender": contender,
         "at": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
         "emulated": node.machine.emulated,
+        "host_load": os.getloadavg()[0],  # other work on the host slows an emulated guest
     }
-    if with_idle:
-        host.say("watching the idle agent")
-        run |= idle.measure(node)
     host.say(f"load {name}: rebooting under {contender}")
-    run["host_load"] = os.getloadavg()[0]  # other work on the host slows an emulated guest
-    run |= reboot.go_down(node, load)
+    run |= reboot.go_down(node, load, host.BUILD / f"bench-{name}-{contender}.log")
     host.say(f"down in {run['power_off']:.1f} s")
     try:
         if not load.saved:
@@ -51,18 +62,27 @@ def one_run(node, name, contender, with_idle):
     return run
 
 
+def scale(node, app, start):
+    """A few at a time: a slow node that starts many at once times out on all of them."""
+    path = f"/apis/apps/v1/namespaces/default/deployments/{app.name}"
+    for replicas in [*range(start + AT_ONCE, app.replicas, AT_ONCE), app.replicas]:
+        node.plane.api.patch(path, {"spec": {"replicas": replicas}})
+        deploy.await_running(node, [dataclasses.replace(app, replicas=replicas)], 600)
+        host.say(f"{app.name} has {replicas} pods")
+
+
 def start_pods(node, load, running=()):
     host.say(f"starting {load.pods} pods")
-    names = {app.name for app in running}
-    for app in load.apps:
-        if app.name in names and app not in running:
-            path = f"/apis/apps/v1/namespaces/default/deployments/{app.name}"
-            node.plane.api.patch(path, {"spec": {"replicas": app.replicas}})
+    earlier = {app.name: app.replicas for app in running}
+    new = [dataclasses.replace(app, replicas=1) for app in load.apps if app.name not in earlier]
     if load.claims:
         deploy.create(node, *storage.install(node, *load.claims))
     with storage.attacher(node):
-        deploy.start(node, [app for app in load.apps if app.name not in names], load.patience)
-        deploy.await_running(node, load.apps, load.patience)
+        for first in range(0, len(new), AT_ONCE):
+            deploy.start(node, new[first : first + AT_ONCE], load.patience)
+        for app in load.apps:
+            if app.replicas != earlier.get(app.name, 1):
+                scale(node, app, earlier.get(app.name, 1))
 
 
 def saved_node(name):
@@ -82,23 +102,30 @@ def saved_node(name):
     return folder
 
 
+def race_from_saved(name, options):
+    for contender in options.contenders:
+        base = saved_node(name)
+        with tempfile.TemporaryDirectory(dir=base.parent) as folder:
+            with Node(saved=base) as node:
+                figures = prepare(node, name, contender, not options.no_idle)
+                node.save(Path(folder))
+            for _ in range(options.runs):
+                with Node(saved=Path(folder)) as node:
+                    reboot.await_settled(node, contender)
+                    yield one_run(node, name, contender, figures)
+
+
 def race(name, options):
-    load = LOADS[name]
-    turns = [
-        (contender, contender == "nodegrace" and turn == 0 and not options.no_idle)
-        for turn in range(options.runs)
-        for contender in options.contenders
-    ]
-    if load.saved:
-        for turn in turns:
-            with Node(saved=saved_node(name)) as node:
-                yield one_run(node, name, *turn)
+    if LOADS[name].saved:
+        yield from race_from_saved(name, options)
         return
     with Node() as node:
-        contenders.appoint(node, options.contenders[0], load)
-        start_pods(node, load)
-        for turn in turns:
-            yield one_run(node, name, *turn)
+        contenders.appoint(node, options.contenders[0], LOADS[name])
+        start_pods(node, LOADS[name])
+        for turn in range(options.runs):
+            for contender in options.contenders:
+                figures = prepare(node, name, contender, turn == 0 and not options.no_idle)
+                yield one_run(node, name, contender, figures)
 
 
 def main():

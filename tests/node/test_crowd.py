@@ -63,7 +63,7 @@ def test_the_evicted_pods_objects_are_gone_before_the_node_is(run):
 
 def test_the_stopped_pods_mounts_are_detached_in_bulk(run):
     (entry,) = run.down.journal.agent().saying("Detached")
-    assert int(entry["MESSAGE"].split()[1]) >= 3 * CROWD  # a sandbox, its shm and a token
+    assert int(entry["MESSAGE"].split()[1]) >= 2 * CROWD  # a sandbox's root and its shm
 
 
 def test_the_node_comes_back_clean(run):

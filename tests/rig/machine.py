@@ -50,6 +50,7 @@ class Machine:
         host.need("qemu-system-x86", "qemu-utils")
         self._image, self._folder, self._network = image, folder, network
         self._qemu = None
+        self.masked = ()  # the services that the next boot leaves out
         self.emulated = not kvm_works(image)
         self.console = folder / "console.log"
         self.console.touch()
@@ -88,6 +89,7 @@ class Machine:
 
     def _launch(self, cgroup, *more):
         options = f"{KERNEL_OPTIONS} systemd.unified_cgroup_hierarchy={cgroup - 1}"
+        options += "".join(f" systemd.mask={name}.service" for name in self.masked)
         argv = [
             *QEMU,
             *(EMULATED if self.emulated else KVM),

@@ -116,8 +116,9 @@ class Node:
         self.machine.cut_power()
         self.shell.disconnect()
 
-    def boot(self, cgroup=None):
+    def boot(self, cgroup=None, masked=()):
         self.cgroup = cgroup or self.cgroup
+        self.machine.masked = masked
         self.machine.power_on(self.cgroup)
         self._connect()
 
