@@ -11,7 +11,6 @@ from pathlib import Path
 from agent.cli.main import EXIT_CODES
 from agent.core.errors import SettingsError
 from agent.daemon.early_lock import take_lock_early
-from agent.host.config import load_settings, require_supported_cgroups
 from agent.host.paths import Paths
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock, Notifier
@@ -20,6 +19,8 @@ from agent.host.systemd.lock import Lock, Notifier
 def main(arguments: argparse.Namespace) -> int:
     paths = Paths.from_environment()
     if arguments.validate:
+        from agent.host.config import load_settings, require_supported_cgroups
+
         require_supported_cgroups(paths, load_settings(paths, arguments.config))
     else:
         gc.disable()  # the imports make next to no garbage, and a collection would walk them all
@@ -33,7 +34,6 @@ async def _run(paths: Paths, config: Path | None) -> None:
     await take_lock_early(paths, config, bus, lock)
 
     _import_aiohttp_without_system_certificates()
-    _import_structlog_without_rich()
     from agent.daemon.main import serve
     from agent.daemon.services import HostServices
     from agent.host.systemd.journal import Log
@@ -59,10 +59,3 @@ def _import_aiohttp_without_system_certificates() -> None:
     importlib.import_module("aiohttp")
     del os.environ["SSL_CERT_FILE"]
     os.environ.update({"SSL_CERT_FILE": given} if given else {})
-
-
-def _import_structlog_without_rich() -> None:
-    """It would load rich to colour tracebacks, which the journal has no use for."""
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    importlib.import_module("structlog")
-    del sys.modules["rich"]

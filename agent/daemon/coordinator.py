@@ -19,6 +19,7 @@ from agent.daemon.inventory import Inventory
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.daemon.watcher import ShutdownWatcher
+from agent.drain import crowd
 from agent.drain.context import Drain
 from agent.drain.kubelet import KubeletOwner
 from agent.drain.ports import Ports
@@ -148,6 +149,8 @@ class DrainCoordinator:
         # A pod that the time ran out for is better off with systemd's SIGTERM.
         adapters.runtime.sweep(uid for uid, pod in pods.items() if pod.began_at or pod.ended_at)
         stopped = [uid for uid, pod in pods.items() if pod.outcome is not Outcome.UNKNOWN]
+        if len(stopped) <= crowd.CROWD:
+            return  # systemd unmounts a few sooner than the agent can start its helper
         with contextlib.suppress(HostError, OSError):  # systemd then unmounts them itself
             began_at, names = now(), adapters.runtime.mount_names(stopped)
             if number := await adapters.volumes.detach_leftovers(stopped, names, DETACH_WAIT):

@@ -8,26 +8,28 @@ import contextlib
 from pathlib import Path
 
 from agent.core.errors import NodegraceError
-from agent.host.config import load_settings, require_supported_cgroups
 from agent.host.paths import Paths
-from agent.host.systemd import logind_limit
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock
 from agent.host.systemd.logind import Logind
-from agent.host.systemd.manager import Systemd
 
 
 async def take_lock_early(paths: Paths, config: Path | None, bus: Bus, lock: Lock) -> None:
     """It reports no failure, since the daemon tries all this again."""
+    if lock.held:
+        return
     with contextlib.suppress(NodegraceError, OSError):
-        settings = load_settings(paths, config)
-        require_supported_cgroups(paths, settings)
-        if lock.held or not settings.enabled:
-            return
         await bus.connect()
         logind = Logind(bus)
         owner = await logind.identify()
         lock.replace(await logind.inhibit(), owner)
+
+        from agent.host.config import load_settings
+        from agent.host.systemd import logind_limit
+        from agent.host.systemd.manager import Systemd
+
+        if not (settings := load_settings(paths, config)).enabled:
+            lock.release()
         # By default logind waits only 5 s, which might not last until the daemon is ready.
-        if logind_limit.ask_for(paths, settings.wanted):
+        elif logind_limit.ask_for(paths, settings.wanted):
             await Systemd(bus, paths).reload_logind()

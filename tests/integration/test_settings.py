@@ -21,7 +21,7 @@ async def test_bad_settings_get_one_message_and_exit_78(node):
     assert "config.yaml" in message
     assert "shutdownGracePeriods" in message
     assert "READY" not in node.agent.notified
-    assert node.logind.granted == 0
+    await node.released()
 
 
 async def test_an_agent_that_refuses_to_start_still_lifts_its_cordon(node):
