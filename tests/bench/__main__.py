@@ -87,7 +87,7 @@ def start_pods(node, load, running=()):
 
 def saved_node(name):
     """Starting the pods takes far longer than stopping them, so it is done once a day."""
-    load, folder = LOADS[name], host.BUILD / "saved" / name
+    load, folder = LOADS[name], host.CACHE / "saved" / name
     base = load.made_from and saved_node(load.made_from)
     finished = folder / "port"
     # A copy shares its base's disk, so it must be the newer of the two.
