@@ -52,5 +52,5 @@ NEXT_PHASES: dict[Phase, set[Phase]] = {
 
 class KubeletState(enum.StrEnum):
     RUNNING = "running"
-    PAUSED = "paused"  # frozen with SIGSTOP
+    PAUSED = "paused"  # with SIGSTOP
     STOPPED = "stopped"

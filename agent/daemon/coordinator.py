@@ -195,7 +195,7 @@ class DrainCoordinator:
 
     def _follow(self, record: Record, *, inherited: bool = False) -> None:
         self.record = self.last = record
-        self._inventory.freeze()
+        self._inventory.begin_drain()
         self.restored.clear()
         self._hurry.clear()
         if record.state.shutting_down:
@@ -316,7 +316,7 @@ class DrainCoordinator:
         returning.save_report(self._host, record)
         self._host.progress.clear()
         self.on_change()
-        await self._inventory.thaw()
+        await self._inventory.end_drain()
         await self._host.hooks.run("resume", record.state.trigger, self.settings.hook_timeout)
 
     async def _restore_node(self) -> None:

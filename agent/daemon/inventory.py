@@ -38,8 +38,8 @@ class Inventory:
         self.watch = PodWatch(_or_none(store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(store.load_layout) or Layout()
         self.adapters = Adapters(paths, systemd, settings, self._discover())
-        self.frozen = False  # during a drain, which holds on to the adapters
-        self.attempted = asyncio.Event()  # a list has come or failed, since the last `freeze`
+        self._draining = False  # a drain holds on to the adapters
+        self.attempted = asyncio.Event()  # a list has come or failed, since the drain began
         self.node = ""
         self.problem = "not reached yet"  # with the API server
         self.on_change: Callable[[], None] = lambda: None
@@ -57,19 +57,19 @@ class Inventory:
         self._unprepared.set()
         self._hurry.set()
 
-    def freeze(self) -> None:
-        self.frozen = True
+    def begin_drain(self) -> None:
+        self._draining = True
         self.attempted.clear()
         self._hurry.set()
 
-    async def thaw(self) -> None:
-        self.frozen = False
+    async def end_drain(self) -> None:
+        self._draining = False
         self.adapters.volumes.forget()
         await self.reconfigure(self._settings)
 
     async def rediscover(self) -> None:
         """The node may have joined since the agent started, or changed its runtime."""
-        if self.frozen:
+        if self._draining:
             return
         old, settings = self.adapters, self._settings
         layout = self._discover()
@@ -118,7 +118,7 @@ class Inventory:
     async def _lost_the_api(self, error: BaseException) -> None:
         self.problem = _explain(error)
         self.on_change()
-        if not self.frozen:  # a drain says so itself
+        if not self._draining:  # a drain says so itself
             self._api_warning.report(f"Cannot watch the node's pods: {self.problem}")
             await self.rediscover()
 
@@ -137,7 +137,7 @@ class Inventory:
             await self._unsaved.wait()
             self._unsaved.clear()
             self.on_change()
-            if self.watch.live and not self.frozen:
+            if self.watch.live and not self._draining:
                 self._store.save_pods(self.watch.pods.values(), labels_used(self._settings.rules))
             await asyncio.sleep(GATHER)
 
@@ -145,7 +145,7 @@ class Inventory:
         warning = WarnOnce()
         while True:
             self._unprepared.clear()
-            if self.frozen:
+            if self._draining:
                 await self._unprepared.wait()
             elif error := await self._using_adapters(self.adapters.runtime.prepare()):
                 warning.report(f"Cannot list the node's containers: {_explain(error)}")

@@ -13,7 +13,7 @@ from agent.drain.ports import Kubelet, Progress
 from agent.system.waiting import now, until_deadline
 
 LOOK_EVERY = 0.25  # a restarted kubelet takes seconds before it touches a container
-FREEZE_WAIT = 0.5
+PAUSE_WAIT = 0.5
 
 log = structlog.get_logger()
 
@@ -35,20 +35,20 @@ class KubeletOwner:
         return state == "active" or (state is None and not self._record.state.restart_kubelet)
 
     async def pause(self) -> bool:
-        """Whether it is now frozen. It is left running if it cannot be frozen alone."""
+        """Whether it is now paused. It is left running if it cannot be paused alone."""
         if not self._kubelet.can_pause():
             return False
         self._record.state.restart_kubelet = True
         self._progress.note(self._record)
         with contextlib.suppress(HostError):
-            self._kubelet.freeze()
-            if await until_deadline(now() + FREEZE_WAIT, self._seen_paused()):
+            self._kubelet.pause()
+            if await until_deadline(now() + PAUSE_WAIT, self._seen_paused()):
                 return True
-            self._kubelet.thaw()
+            self._kubelet.unpause()
         return False
 
     def unpause(self) -> None:
-        self._kubelet.thaw()
+        self._kubelet.unpause()
 
     async def stop(self) -> None:
         state = self._record.state
@@ -70,16 +70,16 @@ class KubeletOwner:
 
     async def keep_stopped(self) -> None:
         """Runs until it is cancelled."""
-        pause = LOOK_EVERY
+        interval = LOOK_EVERY
         while True:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(interval)
             if self._kubelet.observe() is KubeletState.RUNNING:
                 log.warning("The kubelet runs again, so stopping it again", kind=Kind.DEGRADED)
                 self._record.state.restart_kubelet = True
                 self._progress.note(self._record)
                 await self.stop()
                 # One that cannot be stopped must not fill the log.
-                pause *= 2 if self._kubelet.observe() is KubeletState.RUNNING else 1
+                interval *= 2 if self._kubelet.observe() is KubeletState.RUNNING else 1
 
     async def start(self) -> None:
         """Undo a pause or a stop. Raises HostError, and can be tried again."""

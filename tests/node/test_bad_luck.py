@@ -7,7 +7,7 @@ import pytest
 
 from tests.node import promises, shutdown
 from tests.node.guests import start
-from tests.rig import admission, cluster, deploy, host, storage
+from tests.rig import admission, deploy, host, storage
 from tests.rig.api import ApiError
 from tests.rig.apps import App
 from tests.rig.controlplane import NODE
@@ -55,7 +55,7 @@ def run(guests):
         after = shutdown.aftermath(node, (DB, GUARDED, LATE))
         node.plane.api.delete("/apis/apps/v1/namespaces/default/statefulsets/db")
         host.until("the volume to go", lambda: not storage.volumes_in_use(node.cluster.node()))
-    return SimpleNamespace(down=down, after=after)
+    return SimpleNamespace(down=down, after=after, job=job["metadata"]["name"])
 
 
 def test_the_volume_is_free_to_attach_elsewhere(run):
@@ -63,7 +63,7 @@ def test_the_volume_is_free_to_attach_elsewhere(run):
 
 
 def test_the_jobs_exit_status_is_reported(run):
-    [job] = (pod for pod in run.down.pods_while_down if cluster.app_of(pod) == "job")
+    [job] = (pod for pod in run.down.pods_while_down if pod["metadata"]["name"] == run.job)
     assert job["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
 
 

@@ -1,4 +1,4 @@
-"""Look at the kubelet's process, and freeze, stop or start it."""
+"""Look at the kubelet's process, and pause, stop or start it."""
 
 import asyncio
 import signal
@@ -37,24 +37,24 @@ class Kubelet:
         """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
         return set(self._processes().values()) & (_NAMES | _RUNTIMES) == {"kubelet"}
 
-    def freeze(self) -> None:
+    def pause(self) -> None:
         self._signal(signal.SIGSTOP)
 
-    def thaw(self) -> None:
+    def unpause(self) -> None:
         self._signal(signal.SIGCONT)
 
     async def stop(self) -> str:
         """Returns once the kubelet can no longer restart a container, and says how."""
         if self._pids() and not _RUNTIMES.isdisjoint(self._processes().values()):
-            self.freeze()
-            return f"Froze the kubelet, since {self._unit} runs the container runtime too"
+            self.pause()
+            return f"Paused the kubelet, since {self._unit} runs the container runtime too"
         try:
             await self._stop_unit()
         except HostError as error:
             if self.observe() is KubeletState.STOPPED:
                 raise
-            self.freeze()  # systemd would restart one that exited
-            return f"Froze the kubelet, since {self._unit} could not be stopped: {error}"
+            self.pause()  # systemd would restart one that exited
+            return f"Paused the kubelet, since {self._unit} could not be stopped: {error}"
         kill_at = now() + PATIENCE
         while self.observe() is not KubeletState.STOPPED and now() < kill_at:
             await asyncio.sleep(0.02)
@@ -62,14 +62,14 @@ class Kubelet:
         return f"Stopped {self._unit}"
 
     async def start(self, *, afresh: bool) -> None:
-        """`afresh`: its volumes were unmounted, and a thawed kubelet would not know."""
+        """`afresh`: its volumes were unmounted, and a unpaused kubelet would not know."""
         if self.observe() is not KubeletState.PAUSED:
             await self._systemd.start(self._unit)
         elif afresh:
             self._signal(signal.SIGKILL)
             await self._systemd.restart(self._unit)
         else:
-            self.thaw()
+            self.unpause()
 
     async def _stop_unit(self) -> None:
         host_stopping = await self._systemd.stopping()

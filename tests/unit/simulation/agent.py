@@ -180,6 +180,6 @@ class AgentUnit:
         )
         inventory = SimpleNamespace(adapters=adapters, node="node1", problem="", run=_forever)
         inventory.watch, inventory.attempted = Watch(self._api, self.saved_pods), asyncio.Event()
-        inventory.freeze, inventory.thaw = _nothing, _nothing_async
+        inventory.begin_drain, inventory.end_drain = _nothing, _nothing_async
         inventory.reconfigure = _nothing_async
         return inventory
