@@ -15,7 +15,9 @@ from agent.core.record import Outcome, PodEntry, StepEntry
 from agent.core.text import count
 from agent.core.timetable import Timetable, Window
 from agent.drain.context import Drain, PodTermination
-from agent.system.waiting import now
+from agent.system.waiting import now, until_deadline
+
+_BRIEF_LOOK = 0.25
 
 log = structlog.get_logger()
 
@@ -53,7 +55,9 @@ class PendingSteps:
             self._make_plan()
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
-            await self._ask_runtime()
+            # A runtime that has hung once must not cost each later step a whole time-out.
+            brief = self._runtime_failed and self.steps()
+            await until_deadline(now() + (_BRIEF_LOOK if brief else math.inf), self._ask_runtime())
             await self._reopen_restarted()
 
     def steps(self) -> list[Step]:

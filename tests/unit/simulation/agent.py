@@ -18,6 +18,7 @@ from tests.unit.simulation.api import Watch
 from tests.unit.simulation.host import Bus
 from tests.unit.simulation.kubelet import KubeletAdapter
 from tests.unit.simulation.loop import PROCESS, Process
+from tests.unit.simulation.scenario import RUNTIME_FAULTS
 
 RESTART = 0.5
 
@@ -158,6 +159,7 @@ class AgentUnit:
         notifier = SimpleNamespace(send=_nothing, extend_stop_timeout=_nothing, watchdog=3000)
         self.inventory = self._make_inventory(services.systemd)
         host.lock.granted_by = ""
+        self._runtime.prepared = not self._world.broken(*RUNTIME_FAULTS)
         if as_stop_post:
             os.environ["SERVICE_RESULT"] = "signal"
             asyncio.get_running_loop().call_soon(os.environ.pop, "SERVICE_RESULT")

@@ -303,7 +303,8 @@ def _wrong_outcomes(evidence, entries):
         if entry.outcome is Outcome.KILLED and name not in doomed and "presumed" not in entry.note:
             yield f"{name} is said to have been killed"
     for forced in () if undone else evidence.happenings("delete"):
-        if forced.detail == "forced" and f"/{forced.pod}" not in evidence.record.summary():
+        named = forced.pod in entries and entries[forced.pod].budget_overridden
+        if forced.detail == "forced" and not (named and "overridden" in evidence.record.summary()):
             yield f"the summary does not name {forced.pod}, whose budget was overridden"
 
 

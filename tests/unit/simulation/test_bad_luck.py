@@ -186,3 +186,10 @@ def test_a_killed_pods_event_is_a_sentence():
     events = play(tenant("web", STUBBORN, grace=5)).drained.events
     [message] = (each["message"] for each in events if each["reason"] == "KilledForNodeShutdown")
     assert message == "The pod was killed after 5.3s, with 5s of grace"
+
+
+def test_a_hanging_runtime_costs_a_restarted_agent_one_time_out_and_not_one_a_step():
+    network = tenant("cni", controller="DaemonSet", host_access=True, role_claim="network")
+    pods = tenant("bare", controller=None), CSI, network, ETCD
+    evidence = play(*pods, faults={"runtime-hangs": 0}, crashes=(3,))
+    assert when(evidence, "term", "etcd") < 8
