@@ -17,7 +17,7 @@ from agent.core.timetable import Timetable, Window
 from agent.drain.context import Drain, PodTermination
 from agent.system.waiting import now, until_deadline
 
-_BRIEF_LOOK = 0.25
+_BRIEF_LOOK, _GLANCE = 0.25, 0.02
 
 log = structlog.get_logger()
 
@@ -31,7 +31,7 @@ class PendingSteps:
         self._from_runtime: dict[str, Pod] = {}
         self._late: set[str] = set()
         self._checked_stopped: set[str] = set()
-        self._runtime_failed = False
+        self._runtime_failed = self._runtime_hung = False
         self._make_plan()
 
     @property
@@ -55,9 +55,8 @@ class PendingSteps:
             self._make_plan()
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
-            # A runtime that has hung once must not cost each later step a whole time-out.
-            brief = self._runtime_failed and self.steps()
-            await until_deadline(now() + (_BRIEF_LOOK if brief else math.inf), self._ask_runtime())
+            if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
+                self._runtime_hung = True
             await self._reopen_restarted()
 
     def steps(self) -> list[Step]:
@@ -107,6 +106,14 @@ class PendingSteps:
         drain = self._drain
         self.pods = join_pod_lists(self._from_api.values(), self._from_runtime.values())
         self.plan = make_plan(self.pods, drain.settings, drain.state.plan_limit, self._late)
+
+    def _runtime_due_at(self) -> float:
+        """A runtime that hangs must not cost the waiting steps their time."""
+        if not (steps := self.steps()):
+            return math.inf
+        if self._runtime_failed or self._runtime_hung:
+            return now() + _GLANCE  # a listing goes on meanwhile, and serves the next look
+        return max(now() + _BRIEF_LOOK, self.timetable.slack_until(steps))
 
     async def _ask_runtime(self) -> None:
         # Mirror pods are left out, since their sandboxes have to vouch for them.

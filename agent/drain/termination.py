@@ -72,9 +72,14 @@ async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
     coming = {pod.local_uid for pod in planned if not pod.status.finished}
     for entry in list(drain.record.pods.values()):
         if entry.ended_at is None and entry.uid not in coming:
-            pod = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
+            unlisted = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
+            pod = drain.ports.watch.pods.get(entry.uid, unlisted)
             with contextlib.suppress(ContainerError):
-                if not await drain.ports.runtime.running(pod):
+                if await drain.ports.runtime.running(pod):
+                    continue
+                if entry.via_runtime and not (entry.containers or pod.status.container_ids):
+                    give_up(drain, entry, "nothing shows how it ended", now())
+                else:
                     _record_end(drain, entry, pod, out_of_time=False)
 
 
