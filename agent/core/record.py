@@ -201,7 +201,7 @@ class Record:
                 if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
                     note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
                     new.pods[uid] = replace(pod, step=0, ended_at=None, note=note)
-            elif pod.outcome is Outcome.KILLED or pod.budget_overridden:
+            elif pod.outcome is Outcome.KILLED or pod.budget_overridden or PRESUMED in pod.note:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
                 new.pods[uid] = replace(pod, step=0)
         return new

@@ -20,7 +20,7 @@ from agent.drain.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.kubelet import KubeletOwner
 from agent.drain.release import remove_evicted_object, wait_for_kubelet_reports
 from agent.drain.steps import PendingSteps, entry_for, running_step
-from agent.drain.termination import close_vanished, give_up, terminate_all
+from agent.drain.termination import close_vanished, confirm_presumed, give_up, terminate_all
 from agent.system.waiting import first_done, now, until_deadline
 
 CORDON_WAIT = 5.0
@@ -46,6 +46,7 @@ class _Phases:
         self._pending = PendingSteps(drain)
         self._out_of_time = False
         self._cordoning = self._mark_node()
+        confirm_presumed(drain)
 
     async def run(self, phase: Phase, work: Callable[[], Awaitable[None]]) -> None:
         state, give_up_at = self._state, self._pending.timetable.give_up_at

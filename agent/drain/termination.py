@@ -93,33 +93,41 @@ def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -
     # Of a pod whose deletion the agent did not see, it knows neither the start nor the grace.
     unseen = pod.status.terminating or not (pod.in_api and entry.deleted and entry.began_at)
     unseen &= entry.via_runtime
-    containers = list(entry.containers)
     # An evicted pod's containers can be gone before a slow answer to the eviction comes.
-    if unseen or (entry.deleted and not containers):
-        containers += pod.status.container_ids.keys() - containers
+    if unseen or (entry.deleted and not entry.containers):
+        entry.containers += pod.status.container_ids.keys() - entry.containers
     lasted = kill_began or out_of_time or drain.record.seconds_of(entry) >= entry.grace - 0.1
-    entry.outcome = Outcome.EXITED
-    if containers and lasted:
-        entry.outcome = Outcome.KILLED
+    entry.outcome = Outcome.KILLED if entry.containers and lasted else Outcome.EXITED
+    if entry.containers and (lasted or unseen):
         entry.add_note(PRESUMED)
-    drain.save(entry)
-    if containers and (lasted or unseen):
-        drain.background.start("learn an exit status", _ask_runtime(drain, entry, pod, containers))
+        drain.background.start("learn an exit status", _ask_and_announce(drain, entry, pod))
     else:
         _announce(drain, entry, pod)
+    drain.save(entry)
 
 
-async def _ask_runtime(drain: Drain, entry: PodEntry, pod: Pod, containers: list[str]) -> None:
+def confirm_presumed(drain: Drain) -> None:
+    """The process before this one may have died while it waited for the runtime's answer."""
+    for entry in drain.record.pods.values():
+        if entry.ended_at and PRESUMED in entry.note:
+            drain.background.start("learn an exit status", _ask_runtime(drain, entry))
+
+
+async def _ask_and_announce(drain: Drain, entry: PodEntry, pod: Pod) -> None:
     try:
-        with contextlib.suppress(ContainerError, TimeoutError):
-            async with asyncio.timeout(VERDICT_WAIT):
-                killed = any([await drain.ports.runtime.was_killed(each) for each in containers])
-            if entry.ended_at is not None:  # or it has been found running again
-                entry.outcome = Outcome.KILLED if killed else Outcome.EXITED
-            entry.drop_note(PRESUMED)
-            drain.save(entry)
+        await _ask_runtime(drain, entry)
     finally:
         _announce(drain, entry, pod)
+
+
+async def _ask_runtime(drain: Drain, entry: PodEntry) -> None:
+    with contextlib.suppress(ContainerError, TimeoutError):
+        async with asyncio.timeout(VERDICT_WAIT):
+            killed = any([await drain.ports.runtime.was_killed(each) for each in entry.containers])
+        if entry.ended_at is not None:  # or it has been found running again
+            entry.outcome = Outcome.KILLED if killed else Outcome.EXITED
+        entry.drop_note(PRESUMED)
+        drain.save(entry)
 
 
 def _announce(drain: Drain, entry: PodEntry, pod: Pod) -> None:
