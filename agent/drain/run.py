@@ -131,8 +131,13 @@ class _Phases:
                 if first_time:
                     drain.post_event("DrainStarted", why)
 
+        async def cordon(delay: float) -> None:
+            await asyncio.sleep(delay)
+            await cluster.cordon(unschedulable=settings.evict, exclude=exclude)
+
+        # A request can vanish on a dead connection, and every eviction depends on this one.
         cordoning = drain.api.update(
-            "cordon the node", lambda: cluster.cordon(unschedulable=settings.evict, exclude=exclude)
+            "cordon the node", lambda: first_done(cordon(0), cordon(CORDON_WAIT * 0.9))
         )
         cordoning.add_done_callback(after_cordon)
         return cordoning

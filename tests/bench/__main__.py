@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.bench import chart, contenders, idle, reboot, results
 from tests.bench.contenders import CONTENDERS
 from tests.bench.loads import LOADS
-from tests.rig import agent, deploy, host, storage
+from tests.rig import agent, deploy, host, image, storage
 from tests.rig.node import Node
 
 AT_ONCE = 8
@@ -87,7 +87,7 @@ def start_pods(node, load, running=()):
 
 def saved_node(name):
     """Starting the pods takes far longer than stopping them, so it is done once a day."""
-    load, folder = LOADS[name], host.CACHE / "saved" / name
+    load, folder = LOADS[name], image.build(12) / "saved" / name
     base = load.made_from and saved_node(load.made_from)
     finished = folder / "port"
     # A copy shares its base's disk, so it must be the newer of the two.

@@ -53,7 +53,7 @@ Wants=network.target
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=ip address add {GUEST_ADDRESS}/24 dev eth0
+ExecStart=ip address replace {GUEST_ADDRESS}/24 dev eth0
 ExecStart=ip link set eth0 up
 ExecStop=ip link set eth0 down
 

@@ -260,7 +260,7 @@ def the_api_is_used_while_it_answers(evidence):
     # A request that vanishes on a server that goes on answering is only reported.
     vanished = any("did not answer in time" in message for message in evidence.said(Kind.DEGRADED))
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
-    if wanted and not drained.marks[2] and not vanished:
+    if wanted and not drained.marks[2]:
         yield "the node was not cordoned"
     warned = vanished or "no time left to" in str(evidence.said(Kind.DEGRADED))
     for entry in evidence.record.pods.values() if state.whole and not warned else ():
