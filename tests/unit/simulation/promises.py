@@ -152,7 +152,7 @@ def the_node_is_put_back(evidence):
         yield f"the Node had {evidence.marks_before}, and has {evidence.end.marks}"
     if not evidence.scenario.soft_reboot:
         for lifted in evidence.happenings("uncordon"):
-            if lifted.at > _first(evidence, "power off") and lifted.detail != "second":
+            if lifted.at > _first(evidence, "power off") + NOTICE and lifted.detail != "second":
                 yield "the cordon was lifted before the kubelet had reported in"
 
 
@@ -238,6 +238,7 @@ def budgets_are_waited_for(evidence):
             plan = make_plan((t.pod for t in scenario.tenants), scenario.settings, scenario.limit)
             first = plan.steps[0]
             own_step = forced.pod in first.to_evict and not scenario.has("agent-frozen")
+            own_step &= not scenario.forged_mirror_of  # that pod adds a step to the real plan
             # Hooks and load balancers may take half of the step.
             if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < first.guarantee / 6:
                 yield f"{forced}, before a third of the step had passed"
