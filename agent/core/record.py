@@ -192,7 +192,8 @@ class Record:
         """The record of a drain that takes over from this one.
 
         Pods that are already stopping keep their clocks. Kills and overridden budgets stay on
-        record, so that a reboot after a drain by hand does not hide them from the report.
+        record, so that a reboot after a drain by hand does not hide them from the report. So
+        do volumes, which the kubelet may not have released yet.
         """
         old = self.state
         new = Record(replace(head, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
@@ -201,7 +202,7 @@ class Record:
                 if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
                     note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
                     new.pods[uid] = replace(pod, step=0, ended_at=None, note=note)
-            elif pod.outcome is Outcome.KILLED or pod.budget_overridden or PRESUMED in pod.note:
+            elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
                 new.pods[uid] = replace(pod, step=0)
         return new

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -82,7 +83,9 @@ class _Phases:
             if not pending.evicting_steps():
                 break
             step, *later = pending.steps()
-            with running_step(drain, pending.timetable, step, later) as tasks:
+            # The pods that this step hands over will need a moment of their own.
+            handed_over = [replace(step, guarantee=0)] if whole else []
+            with running_step(drain, pending.timetable, step, [*handed_over, *later]) as tasks:
                 await first_done(self._evict_step(tasks, later), self._stranded())
         if whole and await self._kubelet.is_running():
             await self._wait_for_kubelet_reports(pending.steps())
@@ -135,10 +138,11 @@ class _Phases:
             await asyncio.sleep(delay)
             await cluster.cordon(unschedulable=settings.evict, exclude=exclude)
 
-        # A request can vanish on a dead connection, and every eviction depends on this one.
-        cordoning = drain.api.update(
-            "cordon the node", lambda: first_done(cordon(0), cordon(CORDON_WAIT * 0.9))
-        )
+        async def cordon_surely() -> None:
+            """A request can vanish on a dead connection, and every eviction depends on this one."""
+            await first_done(cordon(0), cordon(CORDON_WAIT * 0.9))
+
+        cordoning = drain.api.update("cordon the node", cordon_surely)
         cordoning.add_done_callback(after_cordon)
         return cordoning
 

@@ -88,5 +88,5 @@ def _make_reachable(node):
 
 def start(node, apps):
     """Start apps, and wait until the agent knows of every pod."""
-    deploy.start(node, apps)
+    deploy.start(node, apps, 240 + 10 * sum(app.replicas for app in apps))
     await_agent(node)

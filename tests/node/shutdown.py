@@ -76,7 +76,7 @@ def aftermath(node, apps):
     """Give the node time to recover. Failing to is a finding, so that it hides no other."""
     with contextlib.suppress(TimeoutError):
         host.until("the agent's marks to go", lambda: not marked(node.cluster.node()), 60)
-        deploy.await_running(node, apps, 150)
+        deploy.await_running(node, apps, 120 + 20 * sum(app.replicas for app in apps))
     return Aftermath(
         cordoned=node.cluster.cordoned(),
         marked=marked(node.cluster.node()),

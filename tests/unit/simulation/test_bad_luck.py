@@ -193,3 +193,10 @@ def test_a_hanging_runtime_costs_a_restarted_agent_one_time_out_and_not_one_a_st
     pods = tenant("bare", controller=None), CSI, network, ETCD
     evidence = play(*pods, faults={"runtime-hangs": 0}, crashes=(3,))
     assert when(evidence, "term", "etcd") < 8
+
+
+def test_a_reboot_just_after_a_drain_by_hand_still_waits_for_the_volumes_release():
+    evidence = play(NEED_THE_KUBELET[1], earlier=Earlier(whole=False, before=3))
+    assert (
+        when(evidence, "exit") < 0 < when(evidence, "release") < when(evidence, "stop the kubelet")
+    )
