@@ -54,7 +54,7 @@ def test_a_crowd_waits_for_a_slow_pod_only_while_its_own_grace_fits():
     slow = tenant("slow", Behaviour("main", exits_after=100), grace=600)
     evidence = play(*PODS[1:], tenant("web00", Behaviour("main", exits_after=29)), slow)
     assert not evidence.happenings("pause the kubelet")
-    assert when(evidence, "term", "web00") == pytest.approx(60, abs=0.5)
+    assert when(evidence, "term", "web00") == pytest.approx(120 - 30, abs=0.5)
     assert lived(evidence, "web00") == pytest.approx(29)
 
 

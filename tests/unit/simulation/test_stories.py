@@ -131,8 +131,8 @@ def test_a_whole_drain_by_hand_undoes_itself_before_bare_pods_would_be_lost():
     patient = Settings(bands=two_bands(600, None))  # root resumes only after all that time
     scenario = Scenario((tenant("bare", controller=None),), trigger="all", settings=patient)
     evidence = story.play(scenario)
-    stopped_for = when(evidence, "start the kubelet") - when(evidence, "stop the kubelet")
-    assert stopped_for == pytest.approx(240, abs=1)
+    _, stopped, started = evidence.happenings("start the kubelet", "stop the kubelet")
+    assert started.at - stopped.at == pytest.approx(240, abs=1)
 
 
 def test_a_kill_that_the_runtime_cannot_confirm_is_called_presumed():
