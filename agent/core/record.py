@@ -14,6 +14,7 @@ from agent.core.text import some_of
 EARLIER_DRAIN = "the drain before this one"
 BUDGET_OVERRIDDEN = "its disruption budget was overridden"
 PRESUMED = "presumed, since the runtime did not say how it ended"
+STUCK = "a volume stayed mounted"
 WEBHOOK_OVERRIDDEN = "an admission webhook's refusal to evict it was overridden"
 
 
@@ -205,4 +206,5 @@ class Record:
             elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
                 new.pods[uid] = replace(pod, step=0)
+                new.pods[uid].drop_note(STUCK)  # the new drain has time for another try
         return new

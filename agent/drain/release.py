@@ -13,13 +13,12 @@ import structlog
 from agent.core.errors import ApiError, ApiRefusedError, ContainerError, HostError
 from agent.core.events import Kind
 from agent.core.plan import Step
-from agent.core.record import Outcome, PodEntry
+from agent.core.record import STUCK, Outcome, PodEntry
 from agent.core.text import some_of
 from agent.drain.context import Drain, PodTermination
 from agent.system.waiting import now, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
-STUCK = "a volume stayed mounted"
 _MOUNT_POLL = 0.1
 _NODE_POLL = 0.5
 
