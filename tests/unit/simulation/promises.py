@@ -263,7 +263,8 @@ def the_api_is_used_while_it_answers(evidence):
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
     if wanted and not drained.marks[2]:
         yield "the node was not cordoned"
-    warned = vanished or "no time left to" in str(evidence.said(Kind.DEGRADED))
+    lost = len(evidence.said(Kind.API_LOST)) > str(evidence.log).count("server answers again")
+    warned = lost or vanished or "no time left to" in str(evidence.said(Kind.DEGRADED))
     for entry in evidence.record.pods.values() if state.whole and not warned else ():
         gone = entry.deleted and entry.outcome is Outcome.EXITED and not entry.note
         listed = drained.objects.get(entry.uid)

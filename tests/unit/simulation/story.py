@@ -285,6 +285,10 @@ class Story:
     def _mend(self):
         self.world.mended = True
         self._recover("agent-frozen")
+        # A shutdown that came and went while no agent ran leaves a drain by hand for root to undo.
+        report = self.agent.report()
+        if self.scenario.shutdown and report and not report.state.shutting_down:
+            self._ask("Resume")
         # A reload to 0s rightly leaves the node with no lock, so root takes that back.
         if self.agent.status and self.host.settings_file not in (BAD_FILE, self.scenario.settings):
             self._reload(self.scenario.settings)
