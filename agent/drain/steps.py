@@ -207,16 +207,16 @@ def set_grace(drain: Drain, step: Step, pod: Pod, entry: PodEntry, grace: int) -
 def _open_step(drain: Drain, step: Step) -> int:
     steps = drain.record.steps
     # A restarted agent goes on with the step that was open.
-    earlier = steps[:-1] if steps and steps[-1].ended_at is None else steps
-    title, taken = step.title, {entry.title for entry in earlier}
+    still_open = steps[-1] if steps and steps[-1].ended_at is None else None
+    title, taken = step.title, {entry.title for entry in steps if entry is not still_open}
     if title in taken:
         # These pods were handed over by the evicting phase, or came after their step had run.
         title += ", in place" if step.to_evict and not step.critical else ", continued"
         repeats = sum(other.startswith(title) for other in taken)
         title += f" ({repeats + 1})" if repeats else ""
-    if not steps or steps[-1].ended_at or steps[-1].title != title:
-        if steps and steps[-1].ended_at is None:
-            steps[-1].ended_at = now()
+    if not still_open or still_open.title != title:
+        if still_open:
+            still_open.ended_at = now()
         steps.append(StepEntry(title, now()))
         drain.save()
         message = f"Step {len(steps)}: {title} ({count(len(step.pods), 'pod')})"

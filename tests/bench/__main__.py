@@ -103,8 +103,8 @@ def saved_node(name):
 
 
 def race_from_saved(name, options):
+    base = saved_node(name)
     for contender in options.contenders:
-        base = saved_node(name)
         with tempfile.TemporaryDirectory(dir=base.parent) as folder:
             with Node(saved=base) as node:
                 figures = prepare(node, name, contender, not options.no_idle)

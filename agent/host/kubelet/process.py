@@ -62,7 +62,7 @@ class Kubelet:
         return f"Stopped {self._unit}"
 
     async def start(self, *, afresh: bool) -> None:
-        """`afresh`: its volumes were unmounted, and a unpaused kubelet would not know."""
+        """`afresh`: its volumes were unmounted, and an unpaused kubelet would not know."""
         if self.observe() is not KubeletState.PAUSED:
             await self._systemd.start(self._unit)
         elif afresh:

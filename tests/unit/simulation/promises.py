@@ -258,11 +258,11 @@ def the_api_is_used_while_it_answers(evidence):
         return
     if api_back_at and state.ended_at < api_back_at + 6:
         return
-    # A request that vanishes on a server that goes on answering is only reported.
-    vanished = any("did not answer in time" in message for message in evidence.said(Kind.DEGRADED))
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
     if wanted and not drained.marks[2]:
         yield "the node was not cordoned"
+    # Any other request that vanishes on a server that goes on answering is only reported.
+    vanished = any("did not answer in time" in message for message in evidence.said(Kind.DEGRADED))
     lost = len(evidence.said(Kind.API_LOST)) > str(evidence.log).count("server answers again")
     warned = lost or vanished or "no time left to" in str(evidence.said(Kind.DEGRADED))
     for entry in evidence.record.pods.values() if state.whole and not warned else ():
