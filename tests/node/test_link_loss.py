@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 import pytest
-from agent.drain.gate import SILENCE
 
+from agent.drain.api import SILENCE
 from tests.node import promises, shutdown
 from tests.node.apps import LOGS, MONITOR, TRIO_ORDER
 from tests.rig.apps import App
