@@ -78,10 +78,13 @@ def start_pods(node, load, running=()):
     if load.claims:
         deploy.create(node, *storage.install(node, *load.claims))
     with storage.attacher(node):
+        for app in load.apps:  # first, since the node has room for 110 pods and no more
+            if app.replicas < earlier.get(app.name, 1):
+                scale(node, app, app.replicas)
         for first in range(0, len(new), AT_ONCE):
             deploy.start(node, new[first : first + AT_ONCE], load.patience)
         for app in load.apps:
-            if app.replicas != earlier.get(app.name, 1):
+            if app.replicas > earlier.get(app.name, 1):
                 scale(node, app, earlier.get(app.name, 1))
 
 
