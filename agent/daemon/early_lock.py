@@ -24,11 +24,12 @@ async def take_lock_early(paths: Paths, config: Path | None, bus: Bus, lock: Loc
         owner = await logind.identify()
         lock.replace(await logind.inhibit(), owner)
 
-        from agent.host.config import load_settings
+        from agent.host.config import load_settings, require_supported_cgroups
         from agent.host.systemd import logind_limit
         from agent.host.systemd.manager import Systemd
 
-        if not (settings := load_settings(paths, config)).enabled:
+        require_supported_cgroups(paths, settings := load_settings(paths, config))
+        if not settings.enabled:
             lock.release()
         # By default logind waits only 5 s, which might not last until the daemon is ready.
         elif logind_limit.ask_for(paths, settings.wanted):

@@ -48,6 +48,9 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
         if not drain.kubelet_is_working:
             remove_evicted_object(drain, entry)
     except TimeoutError:
+        if drain.state.whole and drain.kubelet_is_working and not entry.deleted:
+            drain.handed_over.add(entry.uid)  # nothing has signalled it yet
+            return
         killed = entry.outcome is Outcome.KILLED
         entry.drop_note(PRESUMED)
         give_up(drain, entry, "it outlived its SIGKILL" if killed else "the time ran out", now())

@@ -3,7 +3,7 @@
 from agent.core.errors import HostError
 from agent.host.paths import Paths
 from agent.host.systemd.bus import Bus, Target
-from agent.system.processes import run_command
+from agent.system.processes import Finished, run_command
 
 MANAGER = Target(
     "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"
@@ -21,9 +21,7 @@ class Systemd:
         try:
             return bool(await self._bus.get(MANAGER, "SystemState") == "stopping")
         except HostError:
-            # systemctl has a socket of its own to PID 1, and needs no bus.
-            systemctl = str(self._paths("/usr/bin/systemctl"))
-            state = (await run_command([systemctl, "is-system-running"], 3)).output
+            state = (await self._systemctl("is-system-running")).output
             if not state.isalpha():
                 raise
             return state == "stopping"
@@ -34,13 +32,25 @@ class Systemd:
         return str(await self._bus.get(target, "ActiveState"))
 
     async def start(self, unit: str) -> None:
-        await self._bus.call(MANAGER, "StartUnit", "ss", unit, "replace")
+        await self._queue_job("start", unit)
 
     async def restart(self, unit: str) -> None:
-        await self._bus.call(MANAGER, "RestartUnit", "ss", unit, "replace")
+        await self._queue_job("restart", unit)
 
     async def stop(self, unit: str) -> None:
         await self._bus.call(MANAGER, "StopUnit", "ss", unit, "replace")
 
     async def reload_logind(self) -> None:
         await self._bus.call(MANAGER, "KillUnit", "ssi", "systemd-logind.service", "main", _SIGHUP)
+
+    async def _queue_job(self, verb: str, unit: str) -> None:
+        try:
+            await self._bus.call(MANAGER, f"{verb.capitalize()}Unit", "ss", unit, "replace")
+        except HostError:
+            # The way back must not depend on the bus.
+            if self._bus.connected or (await self._systemctl(verb, "--no-block", unit)).status:
+                raise
+
+    async def _systemctl(self, *arguments: str) -> Finished:
+        """It has a socket of its own to PID 1, and needs no bus."""
+        return await run_command([str(self._paths("/usr/bin/systemctl")), *arguments], 3)

@@ -50,7 +50,7 @@ def simulated_host():
         "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
         "agent.host.systemd.logind_limit.ask_for": _nothing,
         "agent.host.systemd.logind_limit.sources": lambda _: [],
-        "agent.host.systemd.manager.run_command": lambda *_: _unit().host.systemctl(),
+        "agent.host.systemd.manager.run_command": lambda argv, _: _unit().host.systemctl(argv),
     }
     with contextlib.ExitStack() as stack:
         for name, replacement in replacements.items():

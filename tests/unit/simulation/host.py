@@ -31,8 +31,16 @@ class Host:
             raise SettingsError(BAD_FILE)
         return self.settings_file
 
-    async def systemctl(self, *_):
-        return SimpleNamespace(output="stopping" if self.stopping else "running")
+    async def systemctl(self, argv):
+        if argv[1] in ("start", "restart"):
+            self.start_unit(argv[-1])
+        return SimpleNamespace(status=0, output="stopping" if self.stopping else "running")
+
+    def start_unit(self, unit):
+        if unit == "nodegrace.service":
+            self.restart_asked = True
+        else:
+            self.kubelet.start_unit()
 
     async def run(self, phase, _trigger, seconds):
         """The operator's hooks."""
@@ -129,10 +137,8 @@ class Bus:
         match member, *body[:1]:
             case "Inhibit", _ if self._host.preparing:
                 raise HostError("the operation is already running")
-            case "StartUnit", "nodegrace.service":
-                self._host.restart_asked = True
-            case "StartUnit" | "RestartUnit", _:
-                self._host.kubelet.start_unit()
+            case "StartUnit" | "RestartUnit", unit:
+                self._host.start_unit(unit)
             case "StopUnit", _:
                 self._host.kubelet.stop_unit()
         answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": [], "RequestName": 1}

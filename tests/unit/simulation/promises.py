@@ -7,6 +7,7 @@ from collections import Counter
 
 from agent.core.events import Kind
 from agent.core.plan import LONG_FLOOR, make_plan
+from agent.core.pods import Pod
 from agent.core.record import Outcome, Result
 from agent.core.status import State
 from agent.core.timetable import Timetable
@@ -83,11 +84,18 @@ def _api_is_well(evidence):
     return not evidence.scenario.has(*API_FAULTS, "api-slow")
 
 
+def _plan(evidence, limit=None):
+    scenario = evidence.scenario
+    pods = [tenant.pod for tenant in scenario.tenants]
+    if scenario.forged_mirror_of:
+        pods.append(Pod("default", "forged", "forged", grace=30))
+    return make_plan(pods, scenario.settings, limit)
+
+
 def _time_enough(evidence):
     """A step takes a second at least, and a short limit may not stretch to them all."""
     scenario, state = evidence.scenario, evidence.record.state
-    plan = make_plan((tenant.pod for tenant in scenario.tenants), scenario.settings)
-    return min(scenario.available, state.plan_limit) >= 2 * len(plan.steps) + 4
+    return min(scenario.available, state.plan_limit) >= 2 * len(_plan(evidence).steps) + 4
 
 
 def critical_pods_go_last(evidence):
@@ -188,7 +196,7 @@ def the_kubelet_finishes_its_work_first(evidence):
         return
     if scenario.earlier and (scenario.earlier.whole or scenario.earlier.resumed):
         return  # the last record does not show how much time the first drain had
-    plan = make_plan((t.pod for t in scenario.tenants), scenario.settings, record.state.plan_limit)
+    plan = _plan(evidence, record.state.plan_limit)
     in_place = [step for step in plan.steps if step.critical or step.stops_in_place]
     handed_over = (len(plan.steps) - len(in_place)) * max(2, LONG_FLOOR * plan.scale)
     if stops[0].at > Timetable(record.state, plan).slack_until(in_place) - handed_over - 1:
@@ -235,10 +243,8 @@ def budgets_are_waited_for(evidence):
         if not refusals:
             yield f"{forced}, though its eviction was never refused"
         elif not scenario.earlier and not scenario.crashes and _api_is_well(evidence):
-            plan = make_plan((t.pod for t in scenario.tenants), scenario.settings, scenario.limit)
-            first = plan.steps[0]
+            first = _plan(evidence, scenario.limit).steps[0]
             own_step = forced.pod in first.to_evict and not scenario.has("agent-frozen")
-            own_step &= not scenario.forged_mirror_of  # that pod adds a step to the real plan
             # Hooks and load balancers may take half of the step.
             if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < first.guarantee / 6:
                 yield f"{forced}, before a third of the step had passed"

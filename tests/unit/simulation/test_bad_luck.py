@@ -5,7 +5,7 @@ import pytest
 from agent.core.events import Kind
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome
-from agent.core.settings import Settings, two_bands
+from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
 from agent.core.status import State
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Earlier, tenant
 from tests.unit.simulation.test_crowd import PODS as CROWD
@@ -200,3 +200,24 @@ def test_a_reboot_just_after_a_drain_by_hand_still_waits_for_the_volumes_release
     assert (
         when(evidence, "exit") < 0 < when(evidence, "release") < when(evidence, "stop the kubelet")
     )
+
+
+def test_a_cancelled_bypass_starts_the_kubelet_with_neither_the_bus_nor_run():
+    faults = {"bus-lost": TRIGGER_AT + 0.01, "disk": 0}
+    pod = tenant("bare", STUBBORN, controller=None, grace=9)
+    evidence = play(pod, trigger="systemd", faults=faults, cancelled_at=TRIGGER_AT + 2)
+    assert 2 < evidence.happenings("start the kubelet")[-1].at - TRIGGER_AT < 4
+
+
+def test_a_pod_whose_step_ends_before_its_eviction_is_answered_stops_in_place():
+    bands = Band(0, 25, BY_PRIORITY), Band(1000, 2, BY_PRIORITY), Band(2000, 2, BY_PRIORITY)
+    evidence = play(
+        tenant("db", persistent=True, unmount_takes=NEVER, grace=30),
+        tenant("undecided", budget_until=NEVER, grace=30),
+        tenant("bare", controller=None, priority=1000),
+        tenant("last", Behaviour("main", exits_after=0), priority=2000, budget_until=NEVER),
+        settings=Settings(bands=bands),
+        faults={"api-slow": 0},
+        crowd=0,
+    )
+    assert outcomes(evidence)["last"] is Outcome.EXITED
