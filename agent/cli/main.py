@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--validate", action="store_true", help=validate)
 
     plan = command("plan", "show what a shutdown would do", "It changes nothing.")
-    dump = "plan for the output of 'kubectl get pods -o json' or yaml, and not for this node; "
+    dump = "plan for the output of 'kubectl get pods,services -o json' or yaml, not for this node; "
     plan.add_argument("--pods", metavar="FILE", help=dump + "- is standard input")
     several = "with --pods: the node to plan for, if the dump holds the pods of several"
     plan.add_argument("--node", metavar="NAME", help=several)

@@ -10,17 +10,19 @@ from agent.cli.output import note, print_json, print_table, say, text
 from agent.core.errors import ApiError, InputError
 from agent.core.plan import Plan, make_plan
 from agent.core.pods import Pod
-from agent.core.text import count, seconds
+from agent.core.services import Service, covered_services
+from agent.core.text import count, seconds, some_of
 from agent.host.config import load_settings
 from agent.host.paths import Paths
-from agent.kube.podjson import MAX_DUMP_BYTES, parse_dump
+from agent.kube.podjson import MAX_DUMP_BYTES, parse_dump_with_services
 
 
 def main(arguments: argparse.Namespace) -> int:
     paths = Paths.from_environment()
     settings = load_settings(paths, arguments.config)
     if arguments.pods is not None:
-        plan = make_plan(_read_dump(arguments.pods, arguments.node), settings)
+        pods, services = _read_dump(arguments.pods, arguments.node)
+        plan = make_plan(pods, settings)
     elif arguments.node:
         raise InputError("--node chooses from a dump", "Give one with --pods.")
     else:
@@ -34,29 +36,36 @@ def main(arguments: argparse.Namespace) -> int:
             raise ApiError(error.message, hint.strip()) from error
         if node.api_failure:
             note(f"using the saved list and the runtime's: {node.api_failure}")
-        plan = make_plan(node.pods, settings, node.limit)
+        plan, services = make_plan(node.pods, settings, node.limit), node.services
+    covered = {
+        pod.uid: names
+        for step in plan.steps
+        for pod in step.pods
+        if pod.uid in step.to_evict and settings.replacement_wait
+        if (names := covered_services(pod, services))
+    }
     if arguments.output == "json":
-        print_json(_as_json(plan))
+        print_json(_as_json(plan, covered))
     elif not settings.enabled:
         say("Draining is off: the settings give pods 0s.")
     else:
-        _print(plan)
+        _print(plan, covered)
     return 0
 
 
-def _read_dump(name: str, node: str | None) -> list[Pod]:
+def _read_dump(name: str, node: str | None) -> tuple[list[Pod], list[Service]]:
     try:
         with (
             contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as f
         ):
-            return parse_dump(f.read(MAX_DUMP_BYTES + 1), node)
+            return parse_dump_with_services(f.read(MAX_DUMP_BYTES + 1), node)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from error
     except InputError as error:
         raise InputError(f"{name}: {error.message}", error.hint) from error
 
 
-def _as_json(plan: Plan) -> dict[str, object]:
+def _as_json(plan: Plan, covered: dict[str, list[str]]) -> dict[str, object]:
     steps = [
         {
             "title": step.title,
@@ -73,6 +82,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
                     "ownGraceSeconds": pod.grace,
                     "graceSeconds": step.grace(pod, plan.left_for(step)),
                     "guaranteedSeconds": step.grace(pod, step.guarantee),
+                    "servesUntilReplaced": covered.get(pod.uid, []),
                 }
                 for pod in step.pods
             ],
@@ -83,7 +93,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
     return {"totalSeconds": round(plan.total, 3), "availableSeconds": available, "steps": steps}
 
 
-def _print(plan: Plan) -> None:
+def _print(plan: Plan, covered: dict[str, list[str]]) -> None:
     rows: list[list[object]] = []
     for number, step in enumerate(plan.steps, 1):
         rows.append([text(f"{number} {step.title}", "bold")])
@@ -96,13 +106,17 @@ def _print(plan: Plan) -> None:
                     step.method(pod),
                     text(f"{grace}s of {pod.grace}s", "yellow") if cut else f"{grace}s",
                     f"{step.grace(pod, step.guarantee)}s",
+                    *([some_of(covered[pod.uid])] if pod.uid in covered else []),
                 ]
             )
     if rows:
-        print_table(["STEP AND POD", "METHOD", "GRACE", "AT LEAST"], rows)
+        serves = ["SERVES"] if covered else []
+        print_table(["STEP AND POD", "METHOD", "GRACE", "AT LEAST", *serves], rows)
         print()
         say("GRACE: if earlier steps end at once. 'of' shows that the pod asks for more.", "dim")
         say("AT LEAST: if they take all their time.", "dim")
+    if covered:
+        say("SERVES: it goes on serving these Services until another node does.", "dim")
     counts = f"{count(len(rows) - len(plan.steps), 'pod')} in {count(len(plan.steps), 'step')}"
     say(f"{counts}. The host is held for at most {seconds(plan.available)}.")
     if plan.scale < 1:

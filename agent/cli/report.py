@@ -104,6 +104,9 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
                 "limitedBy": pod.limited_by,
                 "budgetOverridden": pod.budget_overridden,
                 "note": pod.note,
+                "services": pod.services,
+                "replacement": pod.replacement,
+                "replacementSeconds": pod.replacement and round(pod.replacement_seconds, 3),
             }
             for pod in record.pods.values()
         ],

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from agent.core.errors import ApiError, HostError
 from agent.core.pods import Pod
+from agent.core.services import Service, can_overlap
 from agent.core.settings import Settings
 from agent.daemon.adapters import Adapters
 from agent.daemon.services import HostServices
@@ -20,6 +21,7 @@ class Survey:
     pods: list[Pod]
     api_failure: ApiError | None
     limit: float | None  # logind's
+    services: list[Service]  # those that an evicted pod could go on serving
 
 
 @contextlib.asynccontextmanager
@@ -41,4 +43,10 @@ async def survey(paths: Paths, settings: Settings) -> Survey:
         limit = None
         with contextlib.suppress(HostError):
             limit = await Logind(host.bus).limit()
-        return Survey(*await adapters.survey(host.store), limit)
+        pods, failure = await adapters.survey(host.store)
+        services: list[Service] = []
+        if not failure and adapters.kubelet.can_pause():
+            with contextlib.suppress(ApiError):  # a drain would then go without them too
+                for namespace in {pod.namespace for pod in pods if can_overlap(pod)}:
+                    services += await adapters.cluster.services(namespace)
+        return Survey(pods, failure, limit, services)

@@ -6,7 +6,7 @@ import shutil
 from rich.text import Text
 
 from agent.cli.output import print_table, say, text
-from agent.core.record import Outcome, PodEntry, Record
+from agent.core.record import Outcome, PodEntry, Record, Replacement
 from agent.core.text import seconds
 
 _STYLES = {Outcome.EXITED: "green", Outcome.KILLED: "red", Outcome.UNKNOWN: "yellow"}
@@ -38,7 +38,17 @@ def print_timeline(record: Record) -> None:
         say("Slowest in each step:")
     for line in slowest:
         say(line)
+    _print_replacements(record)
     _print_trouble(record)
+
+
+def _print_replacements(record: Record) -> None:
+    if covered := [pod for pod in record.pods.values() if pod.services]:
+        say("Replacements, before each pod's signal:")
+    for pod in covered:
+        told = pod.replacement and pod.replacement.describe(seconds(pod.replacement_seconds))
+        style = "" if pod.replacement is Replacement.READY else "yellow"
+        say(f"  {pod.ref}: {told or 'not waited for'}", style)
 
 
 def _print_trouble(record: Record) -> None:

@@ -28,6 +28,7 @@ class Phase(enum.StrEnum):
 
     ANNOUNCING = "announcing"
     EVICTING = "evicting"
+    MOVING = "moving"  # evicting, with the kubelet paused
     STOPPING = "stopping-in-place"
     DRAINED = "drained"
     RETURNING = "returning"
@@ -42,7 +43,8 @@ class Phase(enum.StrEnum):
 # drain gets a record of its own, so nothing leads out of IDLE.
 NEXT_PHASES: dict[Phase, set[Phase]] = {
     Phase.ANNOUNCING: {Phase.EVICTING, Phase.DRAINED, Phase.RETURNING},
-    Phase.EVICTING: {Phase.STOPPING, Phase.DRAINED, Phase.RETURNING},
+    Phase.EVICTING: {Phase.MOVING, Phase.STOPPING, Phase.DRAINED, Phase.RETURNING},
+    Phase.MOVING: {Phase.EVICTING, Phase.RETURNING},
     Phase.STOPPING: {Phase.DRAINED, Phase.RETURNING},
     Phase.DRAINED: {Phase.RETURNING},
     Phase.RETURNING: {Phase.IDLE},

@@ -31,6 +31,23 @@ class Outcome(enum.StrEnum):
     UNKNOWN = "unknown"
 
 
+class Replacement(enum.StrEnum):
+    """How the wait for a pod on another node ended."""
+
+    READY = "ready"
+    NOT_READY = "not-ready"
+    NOT_SEEN = "not-seen"
+    UNKNOWN = "unknown"
+
+    def describe(self, took: str) -> str:
+        return {
+            Replacement.READY: f"a pod on another node was ready after {took}",
+            Replacement.NOT_READY: f"its replacement was still not ready after {took}",
+            Replacement.NOT_SEEN: f"no replacement showed on another node in {took}",
+            Replacement.UNKNOWN: f"its replacement could not be followed beyond {took}",
+        }[self]
+
+
 # Every `_at` is on the monotonic clock, which all the processes of one boot share.
 
 
@@ -126,6 +143,10 @@ class PodEntry:
     containers: list[str] = field(default_factory=list)  # every one that was seen running
     # The runtime may have signalled it. Only the runtime knows, so all else must go through it.
     via_runtime: bool = False
+    services: list[str] = field(default_factory=list)  # those that it is to serve until replaced
+    evicted_at: float | None = None  # when the wait for its replacement began
+    replacement: Replacement | None = None
+    replacement_seconds: float = 0
 
     @property
     def ref(self) -> str:
@@ -192,9 +213,9 @@ class Record:
     def succeeded_by(self, head: DrainState) -> "Record":
         """The record of a drain that takes over from this one.
 
-        Pods that are already stopping keep their clocks. Kills and overridden budgets stay on
-        record, so that a reboot after a drain by hand does not hide them from the report. So
-        do volumes, which the kubelet may not have released yet.
+        Pods that are already stopping keep their clocks. Kills, overridden budgets and waits for
+        replacements stay on record, so that a reboot after a drain by hand does not hide them
+        from the report. So do volumes, which the kubelet may not have released yet.
         """
         old = self.state
         new = Record(replace(head, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
@@ -203,7 +224,7 @@ class Record:
                 if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
                     note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
                     new.pods[uid] = replace(pod, step=0, ended_at=None, note=note)
-            elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note:
+            elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
                 new.pods[uid] = replace(pod, step=0)
                 new.pods[uid].drop_note(STUCK)  # the new drain has time for another try

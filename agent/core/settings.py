@@ -49,6 +49,7 @@ class Settings:
     metrics_file: str | None = None
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
+    replacement_wait: float = 30
 
     @property
     def total(self) -> float:
@@ -157,6 +158,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str, object], Any]]] = {
     "containerRuntimeEndpoint": ("runtime_socket", _socket),
     "kubeletUnit": ("kubelet_unit", _unit),
     "evict": ("evict", values.flag),
+    "replacementWait": ("replacement_wait", values.duration),
     "excludeFromLoadBalancers": ("exclude_from_load_balancers", values.flag),
     "loadBalancerSettleTime": ("settle_time", values.duration),
     "hookTimeout": ("hook_timeout", values.duration),

@@ -10,6 +10,7 @@ from agent.core.record import DrainState
 RELEASE = 3.0  # for the last kills to work, and for the report and the log
 LATENESS = 7.0  # how far latency may carry one step past its end
 SPARE = 5.0  # what a wait between steps must leave to the later steps' latency
+FREE_WAIT = 3.0  # a wait at a step's start that passes for latency, and so costs no grace
 
 
 @dataclass
@@ -25,6 +26,11 @@ class Window:
     def claim(self, seconds: float) -> None:
         """Count this much of the step as used on purpose, and so not as latency."""
         self.used = min(self.left, max(self.used, seconds))
+
+    def latest_start(self, grace: int, afterwards: float = 0) -> float:
+        """When a pod must be signalled, to have its grace and so many seconds after it."""
+        spare = max(self.left - grace - afterwards, FREE_WAIT)
+        return min(self.opened_at + spare, self.kill_at - grace - 2)
 
     def patience_at(self, grace: int) -> float:
         """Until when a refused eviction is tried again.

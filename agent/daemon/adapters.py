@@ -1,5 +1,7 @@
 """The adapters for one layout of the node."""
 
+from ipaddress import ip_address
+
 from agent.core.errors import ApiError, ContainerError, HostError
 from agent.core.layout import Layout
 from agent.core.pods import Pod, join_pod_lists
@@ -31,6 +33,11 @@ class Adapters:
 
     async def why_unreachable(self) -> str | None:
         return await why_unreachable(self.client.address)
+
+    def api_inside_kubelet(self) -> bool:
+        """As on k3s and RKE2, where the way to the API server is in the kubelet's own unit."""
+        address = self.client.address
+        return bool(address and ip_address(address).is_loopback and self.kubelet.runs_runtime())
 
     async def survey(self, store: Store) -> tuple[list[Pod], ApiError | None]:
         """The pods that a drain would find now, and why the API server is not their source."""

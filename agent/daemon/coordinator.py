@@ -84,6 +84,8 @@ class DrainCoordinator:
         record = self._host.progress.load(self._host.boot_id)
         if not record:
             self.record = returning.drain_to_undo(self._host, self.last)
+            if self.record and self._inventory.adapters.kubelet.observe() is KubeletState.PAUSED:
+                self.record.state.restart_kubelet = True
             self._switch_to(self._return_at_start)
             return
         self._number = max(self._number, record.state.number)
@@ -111,6 +113,7 @@ class DrainCoordinator:
         state = DrainState(self._host.boot_id, request.trigger, request.whole, *times, self._number)
         record = Record(state)
         if earlier := self.record:
+            self._end_pause(earlier)
             record = earlier.succeeded_by(state)
             earlier.state.begin_return(Result.CANCELLED, now())
             returning.save_report(self._host, earlier)
@@ -125,6 +128,7 @@ class DrainCoordinator:
         if not (self.record and self.active):
             return
         log.warning(f"Calling off the drain: {reason}", kind=Kind.DRAIN_CANCELLED)
+        self._end_pause(self.record)
         self.record.state.begin_return(Result.CANCELLED, now())
         self._host.progress.checkpoint(self.record)
         self._watcher.end_shutdown()
@@ -161,6 +165,11 @@ class DrainCoordinator:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _end_pause(self, record: Record) -> None:
+        """Whatever follows this drain must not take a paused kubelet for a stopped one."""
+        if record.state.phase is Phase.MOVING:
+            self._kubelet(record).unpause()
 
     def _can_merge(self, request: DrainRequest) -> bool:
         if not (self.record and (state := self.active)):
@@ -258,8 +267,9 @@ class DrainCoordinator:
         try:
             if state.phase is not Phase.DRAINED:
                 await self._wait_for_a_pod_list(state)
-                drain = Drain(self._ports(), record.settings or self.settings, record)
-                await run_drain(drain, self._kubelet(record))
+                kubelet = self._kubelet(record)
+                drain = Drain(self._ports(), record.settings or self.settings, record, kubelet)
+                await run_drain(drain, kubelet)
         except Exception:
             # Going on leaves the containers to systemd, which is better than holding the host.
             log.exception("The drain failed", kind=Kind.DEGRADED)
@@ -331,6 +341,7 @@ class DrainCoordinator:
             watch=self._inventory.watch,
             cluster=adapters.cluster,
             why_unreachable=adapters.why_unreachable,
+            api_inside_kubelet=adapters.api_inside_kubelet,
             runtime=adapters.runtime,
             volumes=adapters.volumes,
             hooks=self._host.hooks,

@@ -1,5 +1,6 @@
 """What the parts of one drain share, and what the parts of one pod's termination share."""
 
+import asyncio
 import functools
 import time
 from dataclasses import dataclass
@@ -14,20 +15,27 @@ from agent.core.record import PodEntry, Record
 from agent.core.settings import Settings
 from agent.core.timetable import Window
 from agent.drain.api import ApiAccess
+from agent.drain.kubelet import KubeletOwner
+from agent.drain.pause import KubeletPause
 from agent.drain.ports import Ports
+from agent.drain.replacements import Replacements
 from agent.system.waiting import BackgroundTasks, now
 
 log = structlog.get_logger()
 
 
 class Drain:
-    def __init__(self, ports: Ports, settings: Settings, record: Record) -> None:
+    def __init__(
+        self, ports: Ports, settings: Settings, record: Record, kubelet: KubeletOwner
+    ) -> None:
         self.ports = ports
         self.settings = settings
         self.record = record
         self.state = record.state
         self.scale = min(1, self.state.plan_limit / settings.wanted)
         self.api = ApiAccess(ports, self.state.plan_limit)
+        self.replacements = Replacements(self.api, ports.cluster)
+        self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
         # Each holds UIDs on the node. A restarted agent can work them out again.
         self.finished: set[str] = set()  # nothing more is to be done for these
@@ -38,7 +46,7 @@ class Drain:
     @property
     def kubelet_is_working(self) -> bool:
         """Whether the phase is one in which the kubelet ends evicted pods."""
-        return not self.state.phase.is_after(Phase.EVICTING)
+        return not self.state.phase.is_after(Phase.MOVING)
 
     def save(self, entry: PodEntry | None = None) -> None:
         """Put a pod's entry, or else the drain's state, where a restarted agent finds it."""
@@ -57,10 +65,11 @@ class Drain:
         )
 
     async def aclose(self) -> None:
+        self.pause.end()
         try:
             await self.api.close("the drain is over")
         finally:
-            await self.background.close()
+            await asyncio.gather(self.background.close(), self.replacements.close())
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,11 @@ import structlog
 from agent.core.errors import ApiError
 from agent.drain.context import Drain, PodTermination
 from agent.drain.evict import send_eviction
-from agent.drain.kubelet import KubeletOwner
 from agent.system.waiting import now, until_deadline
 
 CROWD = 16  # more pods than this
 PAUSE = 6.0  # within a step's allowance for latency, so that it costs no pod its grace
-LONGEST_GRACE = 30  # after 40 to 50 s without a kubelet, the node's other pods leave their Services
+LONGEST_GRACE = 30  # a pod with more could not afford to wait for those that need the kubelet
 _AT_ONCE = 16
 
 log = structlog.get_logger()
@@ -40,24 +39,23 @@ def _needs_kubelet(task: PodTermination) -> bool:
     return reports or entry.grace > LONGEST_GRACE or entry.via_runtime or entry.deleted
 
 
-async def evict_past_kubelet(
-    drain: Drain, kubelet: KubeletOwner, crowd: Sequence[PodTermination]
-) -> bool:
+async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> bool:
     """Whether the kubelet stays paused, so that the in-place phase has to stop the crowd."""
-    if drain.api.lost or not await kubelet.pause():
+    if drain.api.lost or not await drain.pause.hold([task.entry.uid for task in crowd]):
         return False
     for task in crowd:
         if task.is_going():
             task.route_through_runtime()  # somebody deleted it while the kubelet ran
-    obstacle = await _evict_all(drain, [task for task in crowd if not task.entry.via_runtime])
-    if not obstacle or drain.api.lost:
-        drain.handed_over |= {task.entry.uid for task in crowd}
-        return True
-    # A wait for a budget can be long, and a silent kubelet's pods leave their Services.
+    try:
+        obstacle = await _evict_all(drain, [task for task in crowd if not task.entry.via_runtime])
+        if not obstacle or drain.api.lost:
+            drain.handed_over |= {task.entry.uid for task in crowd}
+            drain.pause.end_for_good()
+            return True
+    finally:
+        for task in crowd if drain.pause.active else ():
+            task.route_through_runtime()  # the kubelet will hear of the evictions after all
     log.info(f"Leaving the evicted pods to the kubelet: {obstacle}")
-    for task in crowd:
-        task.route_through_runtime()
-    kubelet.unpause()
     return False
 
 

@@ -5,10 +5,12 @@ import enum
 
 from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
 from agent.core.events import Kind
+from agent.core.phases import Phase
 from agent.core.plan import Method
 from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN
 from agent.drain.api import Request
 from agent.drain.context import PodTermination
+from agent.drain.move import hold_kubelet, wait_for_replacement, wait_out_pause
 from agent.drain.steps import set_grace
 from agent.drain.stop import AFTER_HOOK, all_exited, running, stop_in_place, terminate
 from agent.system.waiting import first_done, now, sleep_until, until_deadline
@@ -29,8 +31,23 @@ async def evict_through_kubelet(task: PodTermination) -> bool:
     """Whether the pod has stopped. If not, it is for the in-place phase to stop."""
     # An eviction that times out may still be accepted, and the kubelet then sends SIGTERM.
     task.route_through_runtime()
-    if not task.entry.deleted and not await _try_to_evict(task):
-        return False
+    drain, uid, met_pause = task.drain, task.entry.uid, task.drain.pause.active
+    if not drain.pause.is_held_by(uid):
+        await wait_out_pause(task)
+    try:
+        if not task.entry.deleted and not await _try_to_evict(task):
+            return False
+        if drain.pause.is_held_by(uid):
+            await wait_for_replacement(task)
+    finally:
+        met_pause |= drain.pause.active
+        drain.pause.release(uid)
+    if not await wait_out_pause(task):
+        task.begin("evicted, and stopping while the kubelet is paused")
+        await terminate(task, task.entry.began_at or now())
+        return True
+    if met_pause and drain.state.whole and drain.api.lost:
+        return False  # the kubelet may never hear of the eviction
     task.begin("evicted")
     ending = await first_done(_ended_by_kubelet(task), _never_heard(task), _overdue(task))
     if ending is _Ending.OVERDUE:
@@ -50,6 +67,8 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
         await _try_to_evict(task)
     if not entry.deleted:
         entry.method = Method.STOP
+    elif not entry.via_runtime:
+        await wait_for_replacement(task)
     await stop_in_place(task)
     return True
 
@@ -66,7 +85,7 @@ async def send_eviction(task: PodTermination) -> None:
 async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
     drain, entry, asked_at = task.drain, task.entry, now()
     await drain.api.call(request)
-    if entry.via_runtime and drain.kubelet_is_working:
+    if entry.via_runtime and drain.state.phase is Phase.EVICTING:
         # The kubelet may hear of it long before a slow answer gets back here.
         entry.began_at = entry.began_at or asked_at
     entry.deleted = True
@@ -106,6 +125,7 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
         task.entry.add_note(BUDGET_OVERRIDDEN if refusal.by_budget else WEBHOOK_OVERRIDDEN)
         task.save()
         await api.attempt("mark a pod as disrupted", lambda: cluster.mark_disrupted(pod))
+        await hold_kubelet(task.drain, [task])
         await _send_deletion(task, lambda: cluster.delete(pod, task.entry.grace))
     except ApiRefusedError as error:
         maybe_gone = error.status in _MAYBE_GONE
@@ -118,8 +138,10 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
     window, entry, announced = task.window, task.entry, False
     while not task.is_going():
         try:
+            await hold_kubelet(task.drain, [task])
             await send_eviction(task)
         except EvictionRefusedError as refusal:
+            task.drain.pause.release(entry.uid)  # the other pods must not wait for a budget
             if now() >= patience_at:
                 return refusal
             if not announced:

@@ -1,4 +1,4 @@
-"""The one owner of the kubelet. The phases call it, and no pod's task can reach it."""
+"""The one owner of the kubelet. Only the phases stop or start it, never a pod's task."""
 
 import asyncio
 import contextlib
@@ -34,21 +34,26 @@ class KubeletOwner:
         state = await self._unit_state()
         return state == "active" or (state is None and not self._record.state.restart_kubelet)
 
+    def is_silenced(self) -> bool:
+        """Whether the agent has paused or stopped it."""
+        return self._record.state.restart_kubelet
+
+    def can_pause(self) -> bool:
+        return self._kubelet.can_pause()
+
     async def pause(self) -> bool:
-        """Whether it is now paused. It is left running if it cannot be paused alone."""
-        if not self._kubelet.can_pause():
-            return False
+        """Whether it is now paused. If not, call `unpause`."""
         self._record.state.restart_kubelet = True
         self._progress.note(self._record)
         with contextlib.suppress(HostError):
             self._kubelet.pause()
-            if await until_deadline(now() + PAUSE_WAIT, self._seen_paused()):
-                return True
-            self._kubelet.unpause()
+            return await until_deadline(now() + PAUSE_WAIT, self._seen_paused())
         return False
 
     def unpause(self) -> None:
-        self._kubelet.unpause()
+        with contextlib.suppress(HostError):  # the node's return then tries again
+            self._kubelet.unpause()
+            self._record.state.restart_kubelet = False
 
     async def stop(self) -> None:
         state = self._record.state

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -19,12 +20,14 @@ from agent.drain.context import Drain, PodTermination
 from agent.drain.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.kubelet import KubeletOwner
+from agent.drain.move import find_services, pause_for_movers
 from agent.drain.release import remove_evicted_object, wait_for_kubelet_reports
 from agent.drain.steps import PendingSteps, entry_for, running_step
 from agent.drain.termination import close_vanished, confirm_presumed, give_up, terminate_all
 from agent.system.waiting import first_done, now, until_deadline
 
 CORDON_WAIT = 5.0
+LEASE_EVERY = 5.0
 LAST_LOOK = 0.5  # at the runtime, for pods that the report must not leave out
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
@@ -34,11 +37,15 @@ log = structlog.get_logger()
 async def run_drain(drain: Drain, kubelet: KubeletOwner) -> None:
     """Runs a drain, or resumes it in the phase that it had reached. It ends before the deadline."""
     async with contextlib.aclosing(drain):
-        phases = _Phases(drain, kubelet)
-        await phases.run(Phase.ANNOUNCING, phases.announce)
-        await phases.run(Phase.EVICTING, phases.evict)
-        await phases.run(Phase.STOPPING, phases.stop_in_place)
-        await phases.conclude()
+        await first_done(_Phases(drain, kubelet).run_all(), _keep_node_ready(drain, kubelet))
+
+
+async def _keep_node_ready(drain: Drain, kubelet: KubeletOwner) -> None:
+    """Once the Node is not Ready, all its pods leave their Services. Runs until cancelled."""
+    while True:
+        if kubelet.is_silenced() and not drain.api.lost:
+            await drain.api.attempt("renew the node's Lease", drain.ports.cluster.renew_lease)
+        await asyncio.sleep(LEASE_EVERY)
 
 
 class _Phases:
@@ -48,17 +55,33 @@ class _Phases:
         self._out_of_time = False
         self._cordoning = self._mark_node()
         confirm_presumed(drain)
+        if drain.settings.evict and drain.settings.replacement_wait:
+            drain.replacements.look_up(self._pending.pods)
+        if drain.pause.active:
+            # The process before this one died in a pause, perhaps with a crowd half evicted.
+            for entry in drain.record.pods.values():
+                if entry.ended_at is None and not entry.via_runtime:
+                    entry.via_runtime = True
+                    drain.save(entry)
+
+    async def run_all(self) -> None:
+        await self.run(Phase.ANNOUNCING, self.announce)
+        await self.run(Phase.EVICTING, self.evict)
+        await self.run(Phase.STOPPING, self.stop_in_place)
+        await self.conclude()
 
     async def run(self, phase: Phase, work: Callable[[], Awaitable[None]]) -> None:
         state, give_up_at = self._state, self._pending.timetable.give_up_at
-        if state.phase.is_after(phase) or (phase is Phase.STOPPING and not state.whole):
+        current = Phase.EVICTING if state.phase is Phase.MOVING else state.phase
+        if current.is_after(phase) or (phase is Phase.STOPPING and not state.whole):
             return
         self._out_of_time |= now() >= give_up_at
         if not self._out_of_time:
-            if state.phase is not phase:
+            if current is not phase:
                 state.enter(phase)
                 self._drain.save()
             self._out_of_time = not await until_deadline(give_up_at, work())
+        self._drain.pause.end()
 
     async def announce(self) -> None:
         """Wait for the cordon, so that the evicted pods' replacements go elsewhere."""
@@ -76,7 +99,7 @@ class _Phases:
         """Evict the regular pods that will be replaced, while the kubelet is there to end them."""
         drain, pending, whole = self._drain, self._pending, self._state.whole
         await close_vanished(drain, pending.pods)
-        if whole and not await self._kubelet.is_running():
+        if whole and not (drain.pause.active or await self._kubelet.is_running()):
             return
         while not (whole and drain.api.lost):
             await pending.look_again()
@@ -87,11 +110,14 @@ class _Phases:
             handed_over = [replace(step, guarantee=0)] if whole else []
             with running_step(drain, pending.timetable, step, [*handed_over, *later]) as tasks:
                 await first_done(self._evict_step(tasks, later), self._stranded())
+        drain.pause.end()
         if whole and await self._kubelet.is_running():
             await self._wait_for_kubelet_reports(pending.steps())
 
     async def stop_in_place(self) -> None:
         """Stop the kubelet, which would restart them, and then every other pod."""
+        if self._drain.ports.api_inside_kubelet():
+            await self._finish_with_api_before_freeze()
         await self._kubelet.stop()
         await first_done(self._stop_remaining_pods(), self._kubelet.keep_stopped())
 
@@ -164,15 +190,16 @@ class _Phases:
     async def _evict_step(self, tasks: list[PodTermination], later: Sequence[Step]) -> None:
         drain, window = self._drain, tasks[0].window
         last = len(self._pending.evicting_steps()) == 1
+        await find_services(drain, tasks)
         if not (crowd := pick_crowd(drain, tasks) if last else []):
-            await terminate_all(tasks, evict_through_kubelet)
+            await self._evict_through_kubelet(tasks)
             return
         in_crowd = {task.entry.uid for task in crowd}
         others = [task for task in tasks if task.entry.uid not in in_crowd]
         grace = max(task.entry.grace for task in crowd)
 
         async with asyncio.TaskGroup() as group:
-            ending = group.create_task(terminate_all(others, evict_through_kubelet))
+            ending = group.create_task(self._evict_through_kubelet(others))
 
             async def kubelet_done() -> None:
                 await asyncio.wait([ending])
@@ -182,8 +209,12 @@ class _Phases:
             waits_until = max(window.opened_at + window.left - grace, now() + _NEGLIGIBLE)
             in_time = await until_deadline(waits_until, kubelet_done())
             window.claim(now() - window.opened_at + grace if others else 0)
-            if not (in_time and await evict_past_kubelet(drain, self._kubelet, crowd)):
-                await terminate_all(crowd, evict_through_kubelet)
+            if not (in_time and await evict_past_kubelet(drain, crowd)):
+                await self._evict_through_kubelet(crowd)
+
+    async def _evict_through_kubelet(self, tasks: Sequence[PodTermination]) -> None:
+        await pause_for_movers(self._drain, tasks)
+        await terminate_all(tasks, evict_through_kubelet)
 
     async def _stranded(self) -> None:
         """Ends when the API is lost and pods are waiting: the kubelet has no more to offer."""
@@ -208,21 +239,42 @@ class _Phases:
                 return
             await self._finish_with_api_before(steps)
             with running_step(drain, pending.timetable, steps[0], steps[1:]) as tasks:
+                await find_services(drain, tasks)
                 await terminate_all(tasks, evict_and_stop_in_place)
+
+    async def _finish_with_api_before_freeze(self) -> None:
+        """On k3s, pausing the kubelet takes the API server away for the rest of the drain."""
+        drain, cluster, steps = self._drain, self._drain.ports.cluster, self._pending.steps()
+        if await self._kubelet.is_running():
+            for entry in drain.record.pods.values():
+                remove_evicted_object(drain, entry)
+            for step in steps:
+                for pod in step.pods if step.role is not Role.CONTROL_PLANE else ():
+                    if pod.in_api:
+                        mark = functools.partial(cluster.mark_not_ready, pod)
+                        drain.api.update("mark a pod not ready", mark)
+            await self._flush_before(steps)
+        await self._close_api("the way to it is inside the paused kubelet")
 
     async def _finish_with_api_before(self, steps: Sequence[Step]) -> None:
         """The next step may stop the API server, or the network that leads to it."""
-        drain, step = self._drain, steps[0]
+        step = steps[0]
         serves_api = step.role is Role.CONTROL_PLANE and any(
             (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods
         )
         if serves_api or step.role is Role.NETWORK:
-            until = self._pending.timetable.slack_until(steps)
-            await drain.background.finish(until)
-            await drain.api.flush(until)
+            await self._flush_before(steps)
         if serves_api:
-            drain.api.warn_of_unsent()
-            await drain.api.close("its pods are being stopped")
+            await self._close_api("its pods are being stopped")
+
+    async def _flush_before(self, steps: Sequence[Step]) -> None:
+        until = self._pending.timetable.slack_until(steps)
+        await self._drain.background.finish(until)
+        await self._drain.api.flush(until)
+
+    async def _close_api(self, reason: str) -> None:
+        self._drain.api.warn_of_unsent()
+        await self._drain.api.close(reason)
 
     async def _account_for_every_pod(self) -> None:
         """A pod that still runs goes on record as unknown, whether or not its step came."""

@@ -1,4 +1,4 @@
-"""What the agent changes in the cluster: its Node, its pods, and Events about both."""
+"""What the agent asks of the cluster: about its Node, its pods, and their Services."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,10 @@ from typing import Any
 
 from agent.core.errors import ApiRefusedError, EvictionRefusedError
 from agent.core.pods import Pod
+from agent.core.services import Endpoints, Service
 from agent.kube.client import IN_FLIGHT, Client
+from agent.kube.podjson import parse_service
+from agent.kube.watch import list_all
 
 CONDITION = "GracefulNodeShutdownInProgress"
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
@@ -50,6 +53,35 @@ class Cluster:
 
     async def volumes_in_use(self) -> set[str]:
         return set((await self.node()).get("status", {}).get("volumesInUse") or [])
+
+    async def renew_lease(self) -> None:
+        """In the place of a kubelet that is paused or stopped."""
+        leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+        renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%FT%T.%fZ}"}}
+        await self._write("PATCH", f"{leases}/{await self._client.node_name()}", renewal)
+
+    async def services(self, namespace: str) -> list[Service]:
+        path = f"/api/v1/namespaces/{namespace}/services"
+        return (await list_all(self._client, path, parse_service))[0]
+
+    async def endpoints(self, namespace: str, name: str) -> Endpoints:
+        """A node may not read EndpointSlices, and may not watch these."""
+        path = f"/api/v1/namespaces/{namespace}/endpoints/{name}"
+        subsets = (await self._client.request("GET", path)).get("subsets") or []
+        node = await self._client.node_name()
+        ready, unready = (
+            [address for subset in subsets for address in subset.get(key) or []]
+            for key in ("addresses", "notReadyAddresses")
+        )
+        return Endpoints(
+            ready_here=frozenset(
+                each.get("targetRef", {}).get("uid")
+                for each in ready
+                if each.get("nodeName") == node
+            ),
+            ready_elsewhere=any(each.get("nodeName", node) != node for each in ready),
+            any_elsewhere=any(each.get("nodeName", node) != node for each in ready + unready),
+        )
 
     async def kubelet_report(self, boot_id: str) -> KubeletReport | None:
         """None if the agent has left no mark on the Node, so that the report does not matter."""

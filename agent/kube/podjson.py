@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from agent.core.documents import parse_documents
 from agent.core.errors import InputError
 from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod, PodStatus
+from agent.core.services import Service
 
 MAX_DUMP_BYTES = 32 * 1024 * 1024
 
@@ -32,11 +33,28 @@ Json = dict[str, Any]
 
 def parse_dump(data: bytes, node: str | None = None) -> list[Pod]:
     """The pods of one node, from what `kubectl get pods` prints as JSON or YAML."""
+    return parse_dump_with_services(data, node)[0]
+
+
+def parse_dump_with_services(data: bytes, node: str | None) -> tuple[list[Pod], list[Service]]:
+    """Also takes what `kubectl get pods,services` prints."""
     documents = parse_documents(data, MAX_DUMP_BYTES)
     if not documents:
         raise InputError("it is empty", _HOW)
+    items = [item for document in documents for item in _items(document)]
+    services = [parse_service(item) for item in items if _is_service(item)]
+    # A dump of Services alone is a mistake, and is refused as any other kind is.
+    pods = [item for item in items if not _is_service(item)] or items
+    return _pods_of_node(pods, node), services
+
+
+def _is_service(item: object) -> bool:
+    return isinstance(item, dict) and item.get("kind") == "Service"
+
+
+def _pods_of_node(items: list[Any], node: str | None) -> list[Pod]:
     by_node: dict[str, dict[str, Pod]] = {}
-    for number, item in enumerate((i for document in documents for i in _items(document)), 1):
+    for number, item in enumerate(items, 1):
         try:
             pod = parse_pod(item)
             place = _get(item, "spec.nodeName", str, "")
@@ -98,6 +116,16 @@ def parse_pod(item: object) -> Pod:
         labels=_texts(item, "metadata.labels"),
         sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
         status=_status(item),
+    )
+
+
+def parse_service(item: Json) -> Service:
+    alias = _get(item, "spec.type", str, "") == "ExternalName"
+    return Service(
+        namespace=_get(item, "metadata.namespace", str, "default"),
+        name=_get(item, "metadata.name", str, ""),
+        selector=_texts(item, "spec.selector"),
+        proxied=not alias and _get(item, "spec.clusterIP", str, "") != "None",
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from agent.core.errors import ApiRefusedError
 from agent.core.pods import Pod
@@ -14,16 +14,23 @@ _PODS = "/api/v1/pods"
 _PAGE = 100  # raw pods are large, and the heap keeps the size of its peak
 _GONE = 410
 
+T = TypeVar("T")
+
 
 async def list_pods(client: Client) -> tuple[list[Pod], str]:
     """The node's pods, and the version to watch from."""
-    query = {**await _on_this_node(client), "limit": str(_PAGE)}
-    pods: list[Pod] = []
+    return await list_all(client, _PODS, parse_pod, **await _on_this_node(client))
+
+
+async def list_all(
+    client: Client, path: str, parse: Callable[[Any], T], **query: str
+) -> tuple[list[T], str]:
+    items: list[T] = []
     while True:
-        page = await client.request("GET", _PODS, query=query)
-        pods += map(parse_pod, page["items"] or [])
+        page = await client.request("GET", path, query={**query, "limit": str(_PAGE)})
+        items += map(parse, page["items"] or [])
         if not page["metadata"].get("continue"):
-            return pods, page["metadata"]["resourceVersion"]
+            return items, page["metadata"]["resourceVersion"]
         query["continue"] = page["metadata"]["continue"]
 
 

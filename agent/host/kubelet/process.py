@@ -37,6 +37,9 @@ class Kubelet:
         """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
         return set(self._processes().values()) & (_NAMES | _RUNTIMES) == {"kubelet"}
 
+    def runs_runtime(self) -> bool:
+        return bool(self._pids()) and not _RUNTIMES.isdisjoint(self._processes().values())
+
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)
 
@@ -45,7 +48,7 @@ class Kubelet:
 
     async def stop(self) -> str:
         """Returns once the kubelet can no longer restart a container, and says how."""
-        if self._pids() and not _RUNTIMES.isdisjoint(self._processes().values()):
+        if self.runs_runtime():
             self.pause()
             return f"Paused the kubelet, since {self._unit} runs the container runtime too"
         try:

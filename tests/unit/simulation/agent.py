@@ -175,6 +175,7 @@ class AgentUnit:
         adapters = SimpleNamespace(
             cluster=Cluster(self._api),
             why_unreachable=self._api.why_unreachable,
+            api_inside_kubelet=lambda: self._world.scenario.one_unit,
             runtime=self._runtime,
             volumes=self._volumes,
             kubelet=KubeletAdapter(systemd, self.host.kubelet),

@@ -8,6 +8,7 @@ from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
 from agent.kube.cluster import EXCLUSION
 from agent.system.waiting import now
 from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS
+from tests.unit.simulation.services import Services
 
 SLOW, TIME_OUT = 2.0, 15.0
 DENIED = 'admission webhook "guard.example" denied the request'
@@ -31,7 +32,8 @@ class Api:
     def __init__(self, world):
         self._world, scenario = world, world.scenario
         self.pods, self.events = {}, {}
-        self.watch = None
+        self.watch = self.kubelet = None
+        self.services = Services(world, self)
         self.on_delete = lambda: None
         self.graces = {}  # of the deleted pods
         self._migrating = set()
@@ -57,6 +59,8 @@ class Api:
         stopped = any(name in boxes and boxes[name].gone.is_set() for name in self._own_servers)
         if stopped and not self._world.mended:
             return "own-server-stopped"
+        if self._world.scenario.one_unit and not self.kubelet.running:
+            return "api-silent"
         return self._world.broken(*API_FAULTS)
 
     def put(self, name, pod):
@@ -78,7 +82,7 @@ class Api:
     async def node_name(self):
         return "node1"
 
-    async def request(self, method, path, body=None, _query=None):
+    async def request(self, method, path, body=None, query=None):
         """A request lands even if its sender has gone, and its answer can then be lost."""
         world, answer = self._world, asyncio.Future()
         one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
@@ -119,6 +123,10 @@ class Api:
             case "PATCH", ["nodes", _, "status"]:
                 conditions = body["status"]["conditions"]
                 self.node["status"]["conditions"] = [c for c in conditions if "$patch" not in c]
+            case "PATCH", [*_, "leases", _]:
+                self._world.note("renew the lease", by="agent")
+            case "GET", ["namespaces", namespace, "services" | "endpoints", *name]:
+                return (self.services.endpoints if name else self.services.listed)(namespace, *name)
             case "POST", ["namespaces", _, "events"]:
                 self.events[body["metadata"]["name"]] = body
             case _, ["namespaces", _, "pods", name, *_] if name not in self.pods:
@@ -170,6 +178,7 @@ class Api:
         elif not self.pods[name].status.terminating:
             self._world.note("delete", name, how, "agent")
             self.graces[name] = grace
+            self.services.replace(name)
             self.set_status(name, terminating=True)
             self.on_delete()
 

@@ -20,6 +20,10 @@ class Kubelet:
         self.process, self.wanted, self.boot_id = None, False, "first"
         self._ending, self._up_at = set(), 0
         self.going = False  # the last process has been told to exit
+        self.names = (
+            {100: "k3s", 101: "containerd"} if world.scenario.one_unit else {100: "kubelet"}
+        )
+        api.kubelet = self
         api.on_delete, world.on_exit = self.look, lambda _: self.look()
 
     @property
@@ -140,7 +144,7 @@ class KubeletAdapter(process.Kubelet):
         self._kubelet = kubelet
 
     def _processes(self):
-        return {100: "kubelet"} if self._kubelet.process else {}
+        return self._kubelet.names if self._kubelet.process else {}
 
     def _process_state(self, _pid):
         return "S" if self._kubelet.running else "T"

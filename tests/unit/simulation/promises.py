@@ -1,6 +1,6 @@
 """The promises, judged by the node's own diary. Each check yields the ways in which it was broken.
 
-The first nine are those of docs/drain.md, in order.
+The first ten are those of docs/drain.md, in order.
 """
 
 from collections import Counter
@@ -8,11 +8,12 @@ from collections import Counter
 from agent.core.events import Kind
 from agent.core.plan import LONG_FLOOR, make_plan
 from agent.core.pods import Pod
-from agent.core.record import Outcome, Result
+from agent.core.record import Outcome, Replacement, Result
 from agent.core.status import State
 from agent.core.timetable import Timetable
 from tests.unit.simulation.scenario import (
     API_FAULTS,
+    API_HICCUPS,
     KUBELET_FAULTS,
     NEVER,
     RUNTIME_FAULTS,
@@ -84,6 +85,10 @@ def _api_is_well(evidence):
     return not evidence.scenario.has(*API_FAULTS, "api-slow")
 
 
+def _all_is_well(evidence):
+    return _api_is_well(evidence) and not evidence.scenario.has(*KUBELET_FAULTS, *RUNTIME_FAULTS)
+
+
 def _plan(evidence, limit=None):
     scenario = evidence.scenario
     pods = [tenant.pod for tenant in scenario.tenants]
@@ -135,6 +140,8 @@ def nothing_is_drained_unasked(evidence):
             yield f"{touch}, with no trigger"
         elif touch.at > ended_at + NOTICE and not unaware:
             yield f"{touch}, after the drain was over"
+        elif touch.what == "pause the kubelet" and any(each.service for each in tenants.values()):
+            continue
         elif not whole and not (touch.pod and _to_evict(evidence, tenants[touch.pod].pod)):
             yield f"{touch}, which is no eviction of a regular pod"
 
@@ -191,8 +198,11 @@ def a_loss_only_degrades_the_drain(evidence):
 def the_kubelet_finishes_its_work_first(evidence):
     scenario, record = evidence.scenario, evidence.record
     stops = _by_agent(evidence, "stop the kubelet", "pause the kubelet")
-    healthy = _api_is_well(evidence) and not scenario.has(*KUBELET_FAULTS, *RUNTIME_FAULTS)
-    if not (stops and healthy and scenario.whole and _undisturbed(evidence) and record):
+    woken_at = max((each.at for each in evidence.happenings("unpause the kubelet")), default=0)
+    stops = [each for each in stops if each.what == "stop the kubelet" or each.at > woken_at]
+    if not (
+        stops and _all_is_well(evidence) and scenario.whole and _undisturbed(evidence) and record
+    ):
         return
     if scenario.earlier and (scenario.earlier.whole or scenario.earlier.resumed):
         return  # the last record does not show how much time the first drain had
@@ -222,6 +232,78 @@ def there_is_a_way_back(evidence):
     for harm in evidence.happenings("sweep", "detach"):
         if not going_down[0] <= harm.at <= going_down[1]:
             yield f"{harm}, on a node that is not going down"
+
+
+def _first_step(evidence):
+    """Its pods, and the seconds that they can count on, if nothing got in the drain's way."""
+    scenario = evidence.scenario
+    plain = not (scenario.earlier or scenario.has(*API_HICCUPS) or scenario.one_unit)
+    if not (plain and scenario.trigger and _all_is_well(evidence) and _undisturbed(evidence)):
+        return [], 0
+    steps = _plan(evidence, scenario.limit).steps
+    if not steps or not _time_enough(evidence) or scenario.forged_mirror_of:
+        return [], 0
+    pods = [_tenants(evidence)[uid] for uid in sorted(steps[0].to_evict)]
+    hooks = min(scenario.hook_takes, scenario.settings.hook_timeout)
+    seconds = steps[0].guarantee - max(hooks, scenario.settings.settle_time) - 2
+    return [tenant for tenant in pods if not tenant.arrives_at], seconds
+
+
+def _first_touch(evidence, name):
+    touches = evidence.happenings("hook", "term", "kill", pod=name)
+    return touches[0].at if touches else NEVER
+
+
+def a_pod_serves_until_it_is_replaced(evidence):
+    scenario, (tenants, seconds) = evidence.scenario, _first_step(evidence)
+    served_at = {each.detail: each.at for each in reversed(evidence.happenings("serve"))}
+    for name in scenario.served_elsewhere:
+        served_at |= {f"default/{name}": 0, f"kube-system/{name}": 0}
+    # A crowd waits for the pods that need the kubelet, and has only the time that they leave.
+    crowded = scenario.whole and len(tenants) > scenario.crowd
+    for tenant in tenants if scenario.has_endpoints else ():
+        pod, deletions = tenant.pod, evidence.happenings("delete", pod=tenant.pod.name)
+        covered = tenant.service and pod.controller == "ReplicaSet" and not pod.persistent
+        if not (covered and deletions) or evidence.happenings("refuse", pod=pod.name):
+            continue
+        evicted_at = deletions[0].at
+        ready_at = max(evicted_at, served_at.get(f"{pod.namespace}/{tenant.service}", NEVER))
+        in_sight = scenario.other_node or tenant.placed_in < 1.5
+        in_time = ready_at + 3 < min(
+            TRIGGER_AT + min(seconds / 2, seconds - pod.grace),
+            evicted_at + scenario.settings.replacement_wait,
+        )
+        if crowded and evidence.happenings("refuse"):
+            continue
+        if in_sight and in_time and _first_touch(evidence, pod.name) < ready_at + 1.9:
+            yield f"{pod.name} was signalled too soon for a Service that was served at {ready_at}"
+    for entry in evidence.record.pods.values() if evidence.record else ():
+        ready_at = min(
+            (served_at.get(f"{entry.namespace}/{name}", NEVER) for name in entry.services),
+            default=0,
+        )
+        if entry.replacement is Replacement.READY and ready_at > evidence.drained.at:
+            yield f"{entry.name} is said to have been replaced"
+
+
+def a_pause_costs_no_grace(evidence):
+    if evidence.scenario.crashes or not evidence.happenings("pause the kubelet"):
+        return
+    for tenant in _first_step(evidence)[0]:
+        name = tenant.pod.name
+        kills, entry = evidence.happenings("kill", pod=name), evidence.record.pods.get(name)
+        if kills and entry and not (tenant.calls_hang or evidence.happenings("refuse", pod=name)):
+            lived = kills[0].at - _first_touch(evidence, name)
+            if lived < entry.grace - 1:
+                yield f"{name} was killed after {lived} of its {entry.grace}s"
+
+
+def the_kubelet_is_not_left_paused(evidence):
+    scenario, drained = evidence.scenario, evidence.drained
+    if scenario.trigger == "evict" and not scenario.earlier and evidence.kubelet_ran:
+        over = drained.status and drained.status.phase == "drained"
+        if over and not drained.kubelet_running:
+            yield "the drain is over, and the kubelet is paused"
 
 
 def each_container_is_signalled_once(evidence):
@@ -355,6 +437,9 @@ PROMISES = (
     a_loss_only_degrades_the_drain,
     the_kubelet_finishes_its_work_first,
     there_is_a_way_back,
+    a_pod_serves_until_it_is_replaced,
+    a_pause_costs_no_grace,
+    the_kubelet_is_not_left_paused,
     each_container_is_signalled_once,
     budgets_are_waited_for,
     the_api_is_used_while_it_answers,

@@ -42,6 +42,9 @@ class Tenant:
     unmount_raises: bool = False  # the agent's own attempt fails with an OSError
     arrives_at: float = 0
     calls_hang: bool = False  # the runtime never answers about it
+    service: str | None = None
+    placed_in: float = 1  # from its deletion until its replacement has an address
+    ready_in: float = 5  # from then on
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Scenario:
     cordoned: bool = False
     excluded: bool = False
     hook_takes: float = 0
+    other_node: bool = False  # a Service of kube-system has a pod there
+    served_elsewhere: tuple = ()  # the Services that have a ready pod there already
+    has_endpoints: bool = True  # False: the deprecated API is no longer served
+    one_unit: bool = False  # as on k3s, the way to the API server is inside the kubelet's process
     crowd: int = CROWD  # lowered, so that a few pods can stand for many
 
     @property
@@ -104,6 +111,8 @@ def tenant(name, *containers, controller="ReplicaSet", **fields):
     own = {key: fields.pop(key) for key in list(fields) if key in Tenant.__dataclass_fields__}
     containers = containers or Tenant.containers
     ids = {f"{name}/{each.name}": each.name for each in containers}
+    if own.get("service"):
+        fields["labels"] = {"app": own["service"]}
     status = PodStatus(ready=True, container_ids=ids)
     pod = Pod("default", name, name, controller=controller, status=status, **fields)
     pod = replace(pod, namespace="kube-system") if pod.critical else pod
@@ -146,6 +155,9 @@ def _tenant(dice, number):
             "budget_until": dice.choice([0] * 10 + [TRIGGER_AT + 3, NEVER]),
             "webhook_until": dice.choice([0] * 24 + [TRIGGER_AT + 3, NEVER]),
             "undeletable": dice.random() < 0.5,
+            "service": dice.choice([None, None, "shared", f"service{number}"]),
+            "placed_in": dice.choice([0.5, 0.5, 0.5, 6, NEVER]),
+            "ready_in": dice.choice([0.5, 4, 4, NEVER]),
             "migrates_in": dice.choice([3, NEVER]),
             "arrives_at": TRIGGER_AT + dice.uniform(0, 4) ** 2 / 4 if dice.random() < 0.06 else 0,
         }
@@ -164,6 +176,7 @@ def _settings(dice):
         evict=dice.random() < 0.9,
         exclude_from_load_balancers=dice.random() < 0.3,
         settle_time=dice.choice([0, 0, 0, 5]),
+        replacement_wait=dice.choice([0, 5, 30, 30]),
     )
 
 
@@ -226,4 +239,7 @@ def make_scenario(seed):
         excluded=dice.random() < 0.1,
         hook_takes=dice.choice([0, 0, 0, 2, NEVER]),
         crowd=dice.choice([0, CROWD]),
+        other_node=dice.random() < 0.5,
+        served_elsewhere=sometimes(0.3, ("shared",), ()),
+        has_endpoints=dice.random() < 0.95,
     )

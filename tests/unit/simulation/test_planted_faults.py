@@ -109,6 +109,21 @@ PLANTED = [
         ("agent.daemon.returning.drain_to_undo", lambda *_: None),
     ),
     (
+        "a_pod_serves_until_it_is_replaced",
+        "the kubelet hears of the evictions at once",
+        ("agent.drain.kubelet.KubeletOwner.can_pause", lambda _: False),
+    ),
+    (
+        "a_pause_costs_no_grace",
+        "a pod waits whatever its grace",
+        ("agent.core.timetable.Window.latest_start", lambda window, *_: window.kill_at),
+    ),
+    (
+        "the_kubelet_is_not_left_paused",
+        "the pause ends on record only",
+        ("agent.drain.kubelet.KubeletOwner.unpause", lambda _: None),
+    ),
+    (
         "each_container_is_signalled_once",
         "the kubelet is left running",
         ("agent.drain.kubelet.KubeletOwner.stop", _nothing),
@@ -161,6 +176,7 @@ PLANTED = [
 
 # Few scenarios can show these faults, and playing the others would take long.
 RARE = {
+    "the pause ends on record only": lambda each: each.trigger == "evict",
     "a second request's earlier deadline is ignored": lambda each: each.earlier and each.limit,
     "an unreadable log is taken for no drain": lambda each: each.log_after_crash,
 }
