@@ -1,9 +1,11 @@
 """Boot a throw-away node, install nodegrace, reboot the node, and show what happened."""
 
-from tests.rig import deploy, host
+from agent.core.text import count
+from tests.rig import deploy, host, traffic
 from tests.rig.agent import DEB, Agent, built
 from tests.rig.apps import MIXED
 from tests.rig.node import Node
+from tests.rig.peer import Peer
 
 
 def show(node, command):
@@ -29,21 +31,22 @@ def narrate_shutdown(node):
 
 def main():
     built(DEB)
-    with Node() as node:
+    with Node() as node, Peer(node) as peer:
         agent = Agent(node)
         host.say(f"installing {DEB.name}")
         agent.install()
-        host.say(f"starting pods: {', '.join(app.name for app in MIXED)}")
+        host.say(f"starting pods: {', '.join(app.name for app in (*MIXED, *traffic.SERVERS))}")
         deploy.start(node, MIXED)
-        agent.await_pods(len(MIXED))
-        show(node, "nodegrace plan")
-
-        host.say("systemctl reboot; the containers report:")
-        node.begin_shutdown()
-        narrate_shutdown(node)
-        node.await_power_off()
-        host.say("the node is down; booting it again")
-        node.boot()
+        with traffic.serving(node, peer) as client:
+            agent.await_pods(len(MIXED) + len(traffic.SERVERS))
+            show(node, "nodegrace plan")
+            host.say("systemctl reboot, under requests from a second node; the containers report:")
+            with client.counting() as answers:
+                node.begin_shutdown()
+                narrate_shutdown(node)
+                node.await_power_off()
+            host.say("the node is down; booting it again")
+            node.boot()
         host.say("waiting for the pods to return")
         deploy.await_running(node, MIXED)
 
@@ -52,6 +55,10 @@ def main():
         cordon = "cordoned" if node.cluster.cordoned() else "schedulable"
         dead = len(node.cluster.dead_pods())
         print(f"All {len(MIXED)} pods run again. The node is {cordon}, with {dead} dead pods.")
+        for server in traffic.SERVERS:
+            asked = answers[server.name]
+            failed = f"{asked.count(None)} of {len(asked)} requests failed"
+            print(f"The Service with {count(server.replicas, 'replica')}: {failed}.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import chart, contenders, idle, reboot, results
+from tests.bench import chart, contenders, idle, reboot, requests, results
 from tests.bench.contenders import CONTENDERS
 from tests.bench.loads import LOADS
 from tests.rig import agent, deploy, host, image, storage
@@ -23,6 +23,7 @@ def parse_arguments():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--runs", type=int, default=3, help="for each contender (default: 3)")
     parser.add_argument("--no-idle", action="store_true", help="skip the agent's idle minute")
+    parser.add_argument("--no-requests", action="store_true", help="skip the failed requests")
     parser.add_argument("--table", action="store_true", help="run nothing; show all saved runs")
     parser.add_argument("--chart", action="store_true", help="also write docs/benchmark.svg")
     return parser.parse_args()
@@ -145,6 +146,8 @@ def main():
     if options.chart:
         chart.FILE.parent.mkdir(exist_ok=True)
         chart.FILE.write_text(chart.svg(runs))
+    if not (options.table or options.no_requests):
+        print(requests.table(options.runs))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 from tests.node import promises, shutdown
 from tests.node.apps import TRIO, TRIO_ORDER
 from tests.node.guests import start
-from tests.rig import deploy, oneunit
+from tests.rig import cluster, deploy, oneunit
 from tests.rig.agent import Agent
 
 pytestmark = pytest.mark.extended
@@ -36,3 +36,18 @@ def test_nothing_is_left_for_systemd_to_time_out_on(run):
 
 def test_the_node_comes_back(run):
     assert run.after == shutdown.RESTORED
+
+
+def test_all_api_work_is_done_before_the_freeze(run):
+    assert run.down.node_while_down["spec"].get("unschedulable")
+    before = {pod["metadata"]["uid"] for pod in run.down.pods_before}
+    kept = [pod for pod in run.down.pods_while_down if pod["metadata"]["uid"] in before]
+    assert sorted(map(cluster.app_of, kept)) == ["logs", "monitor"]
+    assert not any(cluster.condition(pod, "Ready") for pod in kept)
+
+
+def test_nothing_waits_on_the_api_afterwards(run):
+    journal = run.down.journal
+    (frozen,) = journal.events("kubelet-stopped")
+    assert "Paused" in frozen["MESSAGE"]
+    assert not journal.events("api-lost") + journal.events("degraded")

@@ -4,7 +4,7 @@ import re
 
 from tests.rig.controlplane import NODE
 
-NODE_PATH = f"/api/v1/nodes/{NODE}"
+PEER = "peer"
 CLUSTER_WIDE = {"CSIDriver", "PersistentVolume", "PriorityClass", "VolumeAttachment"}
 CLUSTER_WIDE |= {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 
@@ -27,24 +27,26 @@ def app_of(pod):
 
 
 class Cluster:
-    def __init__(self, api):
-        self.api = api
+    def __init__(self, api, node=NODE):
+        self.api, self._path = api, f"/api/v1/nodes/{node}"
 
     def node(self):
-        return self.api.get(NODE_PATH)
+        return self.api.get(self._path)
 
     def node_ready(self, boot_id):
-        node = self.api.find(NODE_PATH)
+        node = self.api.find(self._path)
         return node and condition(node, "Ready") and node["status"]["nodeInfo"]["bootID"] == boot_id
 
     def cordoned(self):
         return self.node()["spec"].get("unschedulable", False)
 
     def set_cordon(self, on):
-        self.api.patch(NODE_PATH, {"spec": {"unschedulable": on}})
+        self.api.patch(self._path, {"spec": {"unschedulable": on}})
 
     def pods(self, app=None):
-        return self.api.items("/api/v1/pods" + (f"?labelSelector=app%3D{app}" if app else ""))
+        """Those of the light second node are left out: they are only stand-ins."""
+        real = f"/api/v1/pods?fieldSelector=spec.nodeName!%3D{PEER}"
+        return self.api.items(real + (f"&labelSelector=app%3D{app}" if app else ""))
 
     def dead_pods(self):
         """Pods that have ended though they were meant to run for good."""

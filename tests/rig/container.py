@@ -25,7 +25,7 @@ def _tar(files, links=()):
     return buffer.getvalue()
 
 
-def archive(busybox):
+def archive(busybox, name=NAME, **settings):
     """The image as `ctr images import` reads it. Its default command makes it a pause image."""
     links = [(f"bin/{applet}", "busybox") for applet in ("sh", "sleep", "mkfifo", "httpd")]
     # With these, a pod that mounts the guest's /usr can run the guest's Python.
@@ -39,8 +39,9 @@ def archive(busybox):
             "Env": ["PATH=/bin:/usr/bin"],
             # Like the real pause, it ends on SIGTERM, which a bare `sleep` as PID 1 would ignore.
             "Cmd": ["sh", "-c", "trap 'exit 0' TERM INT; sleep 1000000 & wait"],
+            **settings,
         },
     }
-    index = [{"RepoTags": [NAME], "Config": "config", "Layers": ["layer"]}]
+    index = [{"RepoTags": [name], "Config": "config", "Layers": ["layer"]}]
     documents = {"config": config, "manifest.json": index}
-    return _tar({"layer": layer} | {name: json.dumps(d).encode() for name, d in documents.items()})
+    return _tar({"layer": layer} | {file: json.dumps(d).encode() for file, d in documents.items()})

@@ -18,6 +18,7 @@ from tests.rig.pki import Pki
 from tests.rig.process import Process
 
 NODE = "node1"
+SERVICE_SUBNET = "198.19.0.0/24"
 
 
 def free_ports(count):
@@ -85,6 +86,10 @@ class ControlPlane:
             self.server.start()
             self._await_ready()
 
+    def kubeconfig_for(self, node):
+        identity = self.pki.issue(node, f"/O=system:nodes/CN=system:node:{node}")
+        return self.pki.kubeconfig(node, identity, self.url)
+
     def _make_credentials(self):
         self.pki = pki = Pki(self.folder / "pki")
         self.admin = pki.issue("admin", "/O=system:masters/CN=admin")
@@ -127,7 +132,7 @@ class ControlPlane:
             # Pods then need no account, and a node mounts no token for each.
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged",
-            "--service-cluster-ip-range=198.19.0.0/24",
+            f"--service-cluster-ip-range={SERVICE_SUBNET}",
             "--service-account-issuer=rig",
             f"--service-account-key-file={self.pki.token_key}",
             f"--service-account-signing-key-file={self.pki.token_key}",

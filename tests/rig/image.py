@@ -1,29 +1,30 @@
 """Turns a Debian tree into a node's disk, kernel and ssh key."""
 
 import json
+import re
 import shutil
 import uuid
 
 from tests.rig import binaries, container, debian, host, initramfs
-from tests.rig.controlplane import NODE
-from tests.rig.network import GUEST_ADDRESS, POD_SUBNET
+from tests.rig.network import FIRST
 
 CONTAINER_ARCHIVE = "/opt/rig/recorder.tar"
 ADDRESS_STORE = "/var/lib/cni/networks/pods"  # on disk, so that a leaked address outlives a boot
 
-POD_NETWORK = {
-    "cniVersion": "0.4.0",
-    "name": "pods",
-    "plugins": [
-        {"type": "bridge", "isGateway": True, "ipam": {"type": "host-local", "subnet": POD_SUBNET}}
-    ],
-}
+CNI = "etc/cni/net.d/pods.conflist"
+
+
+def pod_network(seat):
+    addresses = {"type": "host-local", "subnet": seat.pods}
+    bridge = {"type": "bridge", "isGateway": True, "ipam": addresses}
+    return {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}
+
 
 FILES = {
-    "etc/hostname": f"{NODE}\n",
-    "etc/hosts": f"127.0.0.1 localhost\n{GUEST_ADDRESS} {NODE}\n",
+    "etc/hostname": "@NAME@\n",
+    "etc/hosts": "127.0.0.1 localhost\n@ADDRESS@ @NAME@\n",
     "etc/resolv.conf": "",
-    "etc/cni/net.d/pods.conflist": json.dumps(POD_NETWORK),
+    CNI: "@PODS@",
     "etc/ssh/sshd_config": "UsePAM no\nPrintLastLog no\nMaxSessions 50\n",
     "etc/systemd/journald.conf.d/rig.conf": "[Journal]\nStorage=persistent\nRateLimitBurst=0\n",
     # Naming rules would run helpers for each pod's veth.
@@ -45,7 +46,7 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
   SystemdCgroup = true
 """,
-    "etc/systemd/system/uplink.service": f"""\
+    "etc/systemd/system/uplink.service": """\
 [Unit]
 Before=network.target
 Wants=network.target
@@ -53,7 +54,7 @@ Wants=network.target
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-ExecStart=ip address replace {GUEST_ADDRESS}/24 dev eth0
+ExecStart=ip address replace @ADDRESS@/24 dev eth0
 ExecStart=ip link set eth0 up
 ExecStop=ip link set eth0 down
 
@@ -93,14 +94,22 @@ def _write(root, name, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def _furnish(root, public_key):
+def _files(seat):
+    values = {"NAME": seat.name, "ADDRESS": seat.address, "PODS": json.dumps(pod_network(seat))}
+    return {
+        name: re.sub("@([A-Z]+)@", lambda found: values[found[1]], content)
+        for name, content in FILES.items()
+    }
+
+
+def _furnish(root, seat, public_key):
     busybox = next(root.glob("usr/bin/busybox")).read_bytes()
     generated = {
         "etc/machine-id": f"{uuid.uuid4().hex}\n",
         "root/.ssh/authorized_keys": public_key,
         CONTAINER_ARCHIVE.lstrip("/"): container.archive(busybox),
     }
-    for name, content in (FILES | generated).items():
+    for name, content in (_files(seat) | generated).items():
         _write(root, name, content)
     for name in FOLDERS:
         (root / name).mkdir(parents=True, exist_ok=True)
@@ -114,7 +123,7 @@ def _furnish(root, public_key):
         (units / "multi-user.target.wants" / unit).symlink_to(f"../{unit}")
 
 
-def build(release):
+def build(release, seat=FIRST):
     """A folder that holds `disk`, `kernel`, `initramfs` and `key`."""
     tree = debian.tree(release)
 
@@ -123,12 +132,12 @@ def build(release):
         root = folder / "root"
         host.run("cp", "--archive", "--link", tree, root, timeout=300)
         host.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", folder / "key")
-        _furnish(root, (folder / "key.pub").read_text())
+        _furnish(root, seat, (folder / "key.pub").read_text())
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         initramfs.write(root, folder / "initramfs")
         host.run("mkfs.ext4", "-d", root, folder / "disk", "8G", timeout=600)
         shutil.rmtree(root)
 
     scripts = (initramfs.INIT, initramfs.DRIVERS, container.RECORDER.read_text())
-    recipe = (str(tree), binaries.KUBERNETES, FILES, FOLDERS, MASKED, scripts)
+    recipe = (str(tree), binaries.KUBERNETES, _files(seat), FOLDERS, MASKED, scripts)
     return host.cached(f"image{release}", recipe, make)

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 from tests.rig import host, initramfs
-from tests.rig.network import TAP
 from tests.rig.process import Process
 
 # A reboot ends QEMU too, so that a test can look at the cluster while the node is down.
@@ -45,11 +44,12 @@ def kvm_works(image):
 
 
 class Machine:
-    def __init__(self, image, folder, network, saved=None):
-        """`saved` is a folder that `save` filled."""
+    def __init__(self, image, folder, network, seat, saved=None, disks=()):
+        """`saved` is a folder that `save` filled. `disks` become /dev/vdb and so on."""
         host.need("qemu-system-x86", "qemu-utils")
         self._image, self._folder, self._network = image, folder, network
-        self._qemu = None
+        self._qemu, self._tap, self._disks = None, seat.tap, disks
+        self.memory = "4G"
         self.masked = ()  # the services that the next boot leaves out
         self.emulated = not kvm_works(image)
         self.console = folder / "console.log"
@@ -93,15 +93,17 @@ class Machine:
         argv = [
             *QEMU,
             *(EMULATED if self.emulated else KVM),
-            *("-m", "4G", "-smp", 2, *_boot_files(self._image), "-append", options),
+            *("-m", self.memory, "-smp", 2, *_boot_files(self._image), "-append", options),
             *("-drive", f"if=virtio,cache=unsafe,file={self._folder}/disk"),
-            *("-netdev", f"tap,id=cable,ifname={TAP},script=no,downscript=no"),
+            *("-netdev", f"tap,id=cable,ifname={self._tap},script=no,downscript=no"),
             *("-device", "virtio-net-pci,netdev=cable,romfile=", "-device", "virtio-rng-pci"),
             *("-chardev", f"file,id=console,append=on,path={self.console}"),
             *("-serial", "chardev:console"),
             *("-qmp", f"unix:{self._folder}/qmp,server=on,wait=off"),
             *more,
         ]
+        for disk in self._disks:  # two guests can share one, as they would a cloud's volume
+            argv += ["-drive", f"if=virtio,cache=unsafe,format=raw,file.locking=off,file={disk}"]
         self._qemu = Process(argv, self._folder / "qemu.log", self._network.entered)
 
     def _mounts(self):

@@ -1,4 +1,4 @@
-"""A network namespace with no way out, which holds the control plane and the guest's cable.
+"""A network namespace with no way out, which holds the control plane and the guests' cables.
 
 It has no name, so the kernel removes it with its last user, however the run ends.
 """
@@ -6,13 +6,24 @@ It has no name, so the kernel removes it with its last user, however the run end
 import contextlib
 import ctypes
 import os
+from typing import NamedTuple
 
 from tests.rig import host
 
 PLANE_ADDRESS = "198.18.0.1"
-GUEST_ADDRESS = "198.18.0.2"
-POD_SUBNET = "198.18.4.0/22"
-TAP = "guest0"
+
+
+class Seat(NamedTuple):
+    """A guest's place in the network."""
+
+    name: str
+    address: str
+    pods: str
+    tap: str
+
+
+FIRST = Seat("node1", "198.18.0.2", "198.18.4.0/22", "guest0")
+SECOND = Seat("node2", "198.18.0.3", "198.18.8.0/22", "guest1")
 
 CLONE_NEWNET = 0x40000000
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -46,12 +57,13 @@ class Network:
         with _excursion():
             _check(LIBC.unshare(CLONE_NEWNET))
             self._namespace = _current()
-            commands = [
-                "link set lo up",
-                f"tuntap add {TAP} mode tap",
-                f"address add {PLANE_ADDRESS}/24 dev {TAP}",
-                f"link set {TAP} up",
-            ]
+            commands = ["link set lo up"]
+            for seat in (FIRST, SECOND):
+                commands += [
+                    f"tuntap add {seat.tap} mode tap",
+                    f"address add {PLANE_ADDRESS} peer {seat.address} dev {seat.tap}",
+                    f"link set {seat.tap} up",
+                ]
             host.run("ip", "-batch", "-", stdin="\n".join(commands))
         return self
 

@@ -1,4 +1,4 @@
-"""A one-node cluster whose node is a virtual machine."""
+"""A node that is a virtual machine, and the cluster around it."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ from tests.rig import evidence, host, image
 from tests.rig.cluster import Cluster
 from tests.rig.controlplane import ControlPlane
 from tests.rig.machine import Machine
-from tests.rig.network import Network
+from tests.rig.network import FIRST, SECOND, Network
 from tests.rig.shell import Shell
 
 KUBELET_SETTINGS = {
@@ -28,38 +28,55 @@ KUBELET_SETTINGS = {
 class Node:
     """Once entered, it is Ready. Its parts are `machine`, `shell`, `plane` and `cluster`."""
 
-    def __init__(self, release=12, cgroup=2, saved=None):
+    def __init__(self, release=12, cgroup=2, saved=None, disks=(), memory="4G"):
         """With `saved`, it goes on from the moment at which `save` filled that folder."""
         self.release, self.cgroup, self._saved = release, cgroup, saved
-        self.boots = []
+        self._disks, self._memory = disks, memory
+        self.seat, self.boots = FIRST, []
 
     def __enter__(self):
-        files = image.build(self.release)
+        image.build(self.release)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(host.exclusive("guest"))
             # The lock is ours, so any such folder is from a run that was killed outright.
             host.run("rm", "-rf", *host.CACHE.glob("running-*"))
-            scratch = tempfile.TemporaryDirectory(prefix="running-", dir=host.CACHE)
-            folder = Path(cleanup.enter_context(scratch))
-            network = cleanup.enter_context(Network())
-            self.machine = Machine(files, folder, network, self._saved)
-            self.shell = Shell(files / "key", folder, network, self.machine)
-            cleanup.callback(self.cut_power)
-            if not self._saved:
-                host.say(f"booting Debian {self.release}")
-                self.machine.power_on(self.cgroup)
-            plane = ControlPlane(
-                controllers=True, scheduler=True, network=network, saved=self._saved
-            )
-            self.plane = cleanup.enter_context(plane)
-            self.cluster = Cluster(plane.api)
-            if self._saved:
-                self._restore()
-            else:
-                self._connect()
-                self._join()
+            self.network = cleanup.enter_context(Network())
+            self._assemble(cleanup)
+            self._start_cluster(cleanup)
             self._cleanup = cleanup.pop_all()
         return self
+
+    def add_guest(self):
+        """A second real node in this cluster, with the same disks. It ends when this one does."""
+        other = Node(self.release, self.cgroup, disks=self._disks, memory=self._memory)
+        other.seat, other.network, other.plane = SECOND, self.network, self.plane
+        other.cluster = Cluster(self.plane.api, SECOND.name)
+        other._assemble(self._cleanup)
+        other._connect()
+        other._join()
+        return other
+
+    def _assemble(self, cleanup):
+        files = image.build(self.release, self.seat)
+        scratch = tempfile.TemporaryDirectory(prefix="running-", dir=host.CACHE)
+        folder = Path(cleanup.enter_context(scratch))
+        self.machine = Machine(files, folder, self.network, self.seat, self._saved, self._disks)
+        self.machine.memory = self._memory
+        self.shell = Shell(files / "key", folder, self.network, self.machine, self.seat.address)
+        cleanup.callback(self.cut_power)
+        if not self._saved:
+            host.say(f"booting Debian {self.release}")
+            self.machine.power_on(self.cgroup)
+
+    def _start_cluster(self, cleanup):
+        options = {"controllers": True, "scheduler": True, "saved": self._saved}
+        self.plane = cleanup.enter_context(ControlPlane(network=self.network, **options))
+        self.cluster = Cluster(self.plane.api)
+        if self._saved:
+            self._restore()
+        else:
+            self._connect()
+            self._join()
 
     def __exit__(self, *_):
         self._cleanup.close()
@@ -154,7 +171,7 @@ class Node:
         self.run(f"date --set=@{time.time()}")
 
     def _join(self):
-        kubeconfig = self.plane.node_kubeconfig.read_text()
+        kubeconfig = self.plane.kubeconfig_for(self.seat.name).read_text()
         self.shell.write("/etc/kubernetes/kubelet.conf", kubeconfig, mode=0o600)
         self.configure_kubelet()
         self.run(f"ctr --namespace k8s.io images import {image.CONTAINER_ARCHIVE}")

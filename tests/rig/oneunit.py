@@ -1,15 +1,22 @@
-"""Rearranges the guest as k3s does: one unit, whose runtime dies with its main process."""
+"""Rearranges the guest as k3s does.
+
+One unit runs the kubelet, the runtime, and a process named k3s that is the only way to the API
+server. The runtime dies with the unit's main process.
+"""
 
 import contextlib
+import json
 
 from tests.rig import host
 
 SOCKET = "/run/k3s/containerd/containerd.sock"
 UNITS = "/etc/systemd/system"
+KUBECONFIG, RELAY = "/opt/rig/k3s.kubeconfig", "127.0.0.1:6444"
 LAUNCHER = f"""#!/bin/sh
 setpriv --pdeathsig KILL containerd --address {SOCKET} &
+setpriv --pdeathsig KILL systemd-socket-activate -l {RELAY} /opt/rig/bin/k3s "$(cat /opt/rig/api)" &
 until [ -S {SOCKET} ]; do sleep 0.2; done
-exec kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \\
+exec kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig={KUBECONFIG} \\
     --container-runtime-endpoint=unix://{SOCKET}
 """
 UNIT = """\
@@ -32,7 +39,13 @@ def layout(node):
     """Enter and leave with no pods on the node."""
     node.shell.write("/opt/rig/k3s", LAUNCHER, mode=0o755)
     node.shell.write(f"{UNITS}/k3s.service", UNIT)
+    kubeconfig = json.loads(node.plane.node_kubeconfig.read_text())
+    relayed = {"server": f"https://{RELAY}", "tls-server-name": node.plane.address}
+    kubeconfig["clusters"][0]["cluster"] |= relayed
+    node.shell.write(KUBECONFIG, json.dumps(kubeconfig))
     node.run(f"""
+        install -D /lib/systemd/systemd-socket-proxyd /opt/rig/bin/k3s
+        echo {node.plane.address}:{node.plane.port} >/opt/rig/api
         systemctl --no-reload disable --now kubelet containerd
         mv {UNITS}/kubelet.service /opt/rig/
         systemctl enable --now k3s

@@ -6,7 +6,6 @@ import threading
 from pathlib import PurePosixPath
 
 from tests.rig import host
-from tests.rig.network import GUEST_ADDRESS
 from tests.rig.process import Process
 
 OPTIONS = (
@@ -19,10 +18,10 @@ OPTIONS = (
 
 
 class Shell:
-    def __init__(self, key, folder, network, machine):
+    def __init__(self, key, folder, network, machine, address):
         self._key, self._folder, self._network, self._machine = key, folder, network, machine
         self._socket = folder / "ssh"
-        self._ssh = ("ssh", "-F", "none", "-S", str(self._socket), f"root@{GUEST_ADDRESS}")
+        self._ssh = ("ssh", "-F", "none", "-S", str(self._socket), f"root@{address}")
         self._master = None
 
     def try_to_connect(self):

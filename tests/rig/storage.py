@@ -83,10 +83,14 @@ def volumes_in_use(node_object):
     return {name.rpartition("^")[2] for name in node_object["status"].get("volumesInUse", [])}
 
 
-def install(node, *volumes):
-    """Put the plugin and the volumes on the node, and return the manifests that offer them."""
-    node.run(f"mkdir -p {HOME}; tar -xzC {HOME}", stdin=_bundle(volumes))
-    return list(_manifests(volumes))
+def install(node, *volumes, **devices):
+    """Put the plugin and the volumes on the node, and return the manifests that offer them.
+
+    A volume is a new file, or else one of the guest's `devices`.
+    """
+    links = "".join(f"; ln -s {device} {HOME}/{name}.img" for name, device in devices.items())
+    node.run(f"mkdir -p {HOME}; tar -xzC {HOME}{links}", stdin=_bundle(volumes))
+    return list(_manifests([*volumes, *devices]))
 
 
 @contextlib.contextmanager

@@ -82,13 +82,19 @@ class Unit:
         """Wait for this in the line that `systemctl status` would show."""
         await until(f"the status {text!r}", lambda: text in self.notified.get("STATUS", ""))
 
-    async def command(self, *arguments, wrapper=()):
+    def begin(self, *arguments, wrapper=()):
+        """Start a command. Its `output` is the file that it prints to."""
         self._commands += 1
         output = f"/test/command-{self._commands}.log"
         with self._network.entered():
             argv = [*wrapper, *self.program, *arguments]
             child = self._scratch.spawn(argv, output, environment=self.environment)
-        return Done(await child.wait(), self._scratch(output).read_text())
+        child.output = self._scratch(output)
+        return child
+
+    async def command(self, *arguments, wrapper=()):
+        child = self.begin(*arguments, wrapper=wrapper)
+        return Done(await child.wait(), child.output.read_text())
 
     def empty_store(self, only=None):
         for name, descriptor in list(self._store):

@@ -55,6 +55,7 @@ def test_the_json(nodegrace):
                 "ownGraceSeconds": 30,
                 "graceSeconds": 30,
                 "guaranteedSeconds": 3,
+                "servesUntilReplaced": [],
             }
         ],
     }

@@ -112,6 +112,9 @@ def test_the_json(nodegrace):
         "limitedBy": "shutdownGracePeriod",
         "budgetOverridden": False,
         "note": "",
+        "services": [],
+        "replacement": None,
+        "replacementSeconds": None,
     }
 
 

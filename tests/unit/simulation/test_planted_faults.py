@@ -176,6 +176,7 @@ PLANTED = [
 
 # Few scenarios can show these faults, and playing the others would take long.
 RARE = {
+    "a shutdown hides the kills of the drain before it": lambda each: each.earlier,
     "the pause ends on record only": lambda each: each.trigger == "evict",
     "a second request's earlier deadline is ignored": lambda each: each.earlier and each.limit,
     "an unreadable log is taken for no drain": lambda each: each.log_after_crash,
