@@ -1,19 +1,20 @@
 """What would a shutdown cost the pods that run here now?"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.checks.facts import Facts
 from agent.checks.taints import UNREACHABLE, toleration_of
 from agent.checks.verdict import Verdict, known, listed, ok, skip, warn
-from agent.core.plan import Plan, make_plan
+from agent.core.plan import make_plan
 from agent.core.pods import Pod
 from agent.core.roles import Role, role_of
 from agent.core.settings import BY_PRIORITY, CRITICAL, TOTAL, Band, Settings
 from agent.core.values import MAX_SECONDS
 
 _ROUNDS = 10
+_PLAN_IT = "For a planned reboot use 'nodegrace reboot', which waits for Jobs and cuts no grace."
 
 
 def grace(facts: Facts) -> Verdict:
@@ -22,27 +23,27 @@ def grace(facts: Facts) -> Verdict:
     pods = [each.pod for each in known(facts.pods)]
     limit = facts.limit if isinstance(facts.limit, float) else None
     plan = make_plan(pods, facts.settings, limit)
-    if not (cut := [f"{pod.ref} ({given}s of {pod.grace}s)" for pod, _, given in _cuts(plan)]):
+    if not (cut := [f"{pod.ref} ({given}s of {pod.grace}s)" for pod, _, given in plan.cuts()]):
         return ok("each pod gets its own grace period, if the steps before it are quick")
     fix = ["Raise logind's limit: see logind-limit."] if plan.scale < 1 else []
     if (bands := _bands_that_fit(pods, facts.settings)) != facts.settings.bands:
         fix += [_advice(bands)] if sum(band.seconds for band in bands) <= MAX_SECONDS else []
         fix += ["Lower terminationGracePeriodSeconds where a pod needs less than it asks for."]
-    return warn(f"the plan cuts the grace of {listed(cut)}", *fix)
+    return warn(f"the plan cuts the grace of {listed(cut)}", *fix, _PLAN_IT)
 
 
-def _cuts(plan: Plan) -> Iterator[tuple[Pod, Band, int]]:
-    for step in plan.steps:
-        for pod in step.pods:
-            if (given := step.grace(pod, plan.left_for(step))) < (pod.grace or 0):
-                yield pod, step.band, given
+def jobs(facts: Facts) -> Verdict:
+    pods = (each.pod for each in known(facts.pods))
+    if running := [pod.ref for pod in pods if pod.controller == "Job" and not pod.status.finished]:
+        return warn(f"a shutdown now would interrupt the Jobs of {listed(running)}", _PLAN_IT)
+    return ok("no Job is running")
 
 
 def _bands_that_fit(pods: Sequence[Pod], settings: Settings) -> tuple[Band, ...]:
     # In rounds, since a longer band also lengthens the later steps' floors.
     for _ in range(_ROUNDS):
         short = dict.fromkeys(settings.bands, 0)
-        for pod, band, given in _cuts(make_plan(pods, settings)):
+        for pod, band, given in make_plan(pods, settings).cuts():
             short[band] = max(short[band], (pod.grace or 0) - given)
         bands = tuple(replace(band, seconds=band.seconds + more) for band, more in short.items())
         settings = replace(settings, bands=bands)

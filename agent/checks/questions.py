@@ -6,6 +6,19 @@ from agent.checks import gates, holding, host, kubelet, pods, reach, taints
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
+COMING_BACK: dict[str, Callable[[Facts], Verdict]] = {
+    "cgroup": host.cgroup,
+    "cgroup-v2-ready": host.ready_for_v2,
+    "mount-table": host.mount_table,
+    "swap": host.swap,
+    "kubelet-unit": kubelet.unit,
+    "kubelet-config": kubelet.configuration,
+    "cpu-manager": kubelet.cpu_manager,
+    "memory-manager": kubelet.memory_manager,
+    "cfs-period": kubelet.cfs_period,
+    "topology": kubelet.topology,
+    "feature-gates": gates.feature_gates,
+}
 QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
     "Is this node protected?": {
         "agent": holding.agent,
@@ -19,22 +32,11 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "runtime": reach.runtime,
         "network-manager": reach.network_manager,
         "pod-grace": pods.grace,
+        "running-jobs": pods.jobs,
         "lost-pods": pods.lost,
         "stop-order": pods.order,
         "alpha-tolerations": taints.old_tolerations,
         "alpha-taints": taints.old_taints,
     },
-    "Will the kubelet come back after a reboot?": {
-        "cgroup": host.cgroup,
-        "cgroup-v2-ready": host.ready_for_v2,
-        "mount-table": host.mount_table,
-        "swap": host.swap,
-        "kubelet-unit": kubelet.unit,
-        "kubelet-config": kubelet.configuration,
-        "cpu-manager": kubelet.cpu_manager,
-        "memory-manager": kubelet.memory_manager,
-        "cfs-period": kubelet.cfs_period,
-        "topology": kubelet.topology,
-        "feature-gates": gates.feature_gates,
-    },
+    "Will the kubelet come back after a reboot?": COMING_BACK,
 }

@@ -4,6 +4,8 @@ import argparse
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
 
 from agent.checks.facts import Facts, gather
 from agent.checks.questions import QUESTIONS
@@ -15,7 +17,7 @@ from agent.core.errors import NodegraceError, SettingsError
 from agent.core.settings import Settings
 from agent.host.config import load_settings
 from agent.host.files import Writer
-from agent.host.mounts.table import read_mounts
+from agent.host.mounts.table import Mount, read_mounts
 from agent.host.paths import Paths
 from agent.host.store import Store
 
@@ -25,13 +27,7 @@ _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", S
 def main(arguments: argparse.Namespace) -> int:
     paths = Paths.from_environment()
     mounts = read_mounts(arguments.mounts) if arguments.mounts else None
-    try:
-        facts = Facts(paths, load_settings(paths, arguments.config), mounts)
-    except SettingsError as error:
-        if arguments.config or not (last_good := _last_good_settings(paths)):
-            raise
-        facts = Facts(paths, last_good, mounts, settings_error=error)
-    asyncio.run(_gather(facts))
+    facts = gather_facts(paths, arguments.config, mounts)
     answers = {question: judge(diagnoses, facts) for question, diagnoses in QUESTIONS.items()}
     verdicts = {name: verdict for answer in answers.values() for name, verdict in answer.items()}
     if arguments.output == "json":
@@ -47,15 +43,29 @@ def main(arguments: argparse.Namespace) -> int:
     return int(any(verdict.status is Status.FAIL for verdict in verdicts.values()))
 
 
+def gather_facts(
+    paths: Paths, config: Path | None, mounts: list[Mount] | None = None, *, host_only: bool = False
+) -> Facts:
+    try:
+        facts = Facts(paths, load_settings(paths, config), mounts)
+    except SettingsError as error:
+        if config or not (last_good := _last_good_settings(paths)):
+            raise
+        facts = Facts(paths, last_good, mounts, settings_error=error)
+    asyncio.run(_gather(facts, host_only=host_only))
+    return facts
+
+
 def _last_good_settings(paths: Paths) -> Settings | None:
     with contextlib.suppress(NodegraceError):
         return Store(paths.state, Writer()).load_settings()
     return None
 
 
-async def _gather(facts: Facts) -> None:
+async def _gather(facts: Facts, *, host_only: bool) -> None:
     async with visit(facts.paths, facts.settings) as (host, adapters):
-        await gather(facts, adapters.layout, host.bus, adapters.client, adapters.runtime.cri)
+        layout = replace(adapters.layout, kubeconfig=None) if host_only else adapters.layout
+        await gather(facts, layout, host.bus, adapters.client, adapters.runtime.cri)
 
 
 def _as_json(name: str, verdict: Verdict) -> dict[str, str]:

@@ -78,13 +78,30 @@ def parser() -> argparse.ArgumentParser:
     drain = command(
         "drain",
         "cordon the node and evict its regular pods, with no shutdown",
-        "As in a shutdown, a disruption budget is honoured for a third to a half of the time. "
-        "Undo it with 'nodegrace resume'.",
+        "As in a shutdown, it overrides budgets and cuts graces to end in time, unless it is given "
+        "--keep-budgets. Undo it with 'nodegrace resume'.",
     )
+    scope = drain.add_mutually_exclusive_group()
     whole = "run the whole plan, and stop the kubelet; undone if no shutdown follows in 4 minutes"
-    drain.add_argument("--all", action="store_true", help=whole)
-    shrink = "shrink the plan to end within this time, such as 90s"
+    scope.add_argument("--all", action="store_true", help=whole)
+    patient = "wait for Jobs, held pods, budgets and graces; give up at the deadline (default: 1h)"
+    scope.add_argument("--keep-budgets", action="store_true", help=patient)
+    shrink = "end within this time, such as 90s"
     drain.add_argument("--deadline", metavar="DURATION", help=shrink)
+    _add_request_options(drain)
+
+    for name, verb in (("reboot", "reboot"), ("poweroff", "power off")):
+        more = (
+            "It breaks no budget and cuts no grace. If it cannot go on, it puts the node back and "
+            "exits 1. The agent runs it, so it goes on if you leave."
+        )
+        _add_shutdown_options(
+            command(name, f"{verb} once the node's work has moved or ended", more)
+        )
+
+    wait = command("wait", "wait until the node is back and its pods are ready", "Needs root.")
+    give_up = "exit 1 after this time (default: 15m)"
+    wait.add_argument("--timeout", metavar="DURATION", default="15m", help=give_up)
 
     resume = command(
         "resume", "undo a drain", "It starts the kubelet and lifts the agent's own cordon."
@@ -92,6 +109,25 @@ def parser() -> argparse.ArgumentParser:
     direct = "do it without the agent, when that is not running"
     resume.add_argument("--direct", action="store_true", help=direct)
     return top
+
+
+def _add_request_options(command: argparse.ArgumentParser) -> None:
+    stay = "keep the cordon, across a boot too, until 'nodegrace resume'"
+    command.add_argument("--stay-cordoned", action="store_true", help=stay)
+    command.add_argument("--reason", metavar="TEXT", help="for the journal, report and hooks")
+
+
+def _add_shutdown_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--deadline", metavar="DURATION", help="give up after this (default: 1h)")
+    for flag, about in {
+        "--now": "no check, slot or waiting: an ordinary shutdown, within the deadline",
+        "--in-place": "evict nothing and take no slot, since the whole cluster is going down",
+        "--if-required": "do nothing unless an update is waiting for a reboot",
+        "--skip-check": "go on even if the kubelet seems unable to come back",
+        "--dry-run": "only list what would hold it up now",
+    }.items():
+        command.add_argument(flag, action="store_true", help=about)
+    _add_request_options(command)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -105,7 +141,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     try:
         # Imported here, so that each command loads only what it uses.
-        status: int = importlib.import_module(f"agent.cli.{arguments.command}").main(arguments)
+        module = "reboot" if arguments.command == "poweroff" else arguments.command
+        status: int = importlib.import_module(f"agent.cli.{module}").main(arguments)
         sys.stdout.flush()
     except errors.NodegraceError as error:
         print(f"nodegrace: {printable(str(error))}", file=sys.stderr)

@@ -119,7 +119,19 @@ def _print(plan: Plan, covered: dict[str, list[str]]) -> None:
         say("SERVES: it goes on serving these Services until another node does.", "dim")
     counts = f"{count(len(rows) - len(plan.steps), 'pod')} in {count(len(plan.steps), 'step')}"
     say(f"{counts}. The host is held for at most {seconds(plan.available)}.")
+    _print_costs(plan)
     if plan.scale < 1:
         say(
             f"logind's limit shrinks the plan to {plan.scale:.0%}. See 'nodegrace check'.", "yellow"
         )
+
+
+def _print_costs(plan: Plan) -> None:
+    jobs = [pod.ref for step in plan.steps for pod in step.pods if pod.controller == "Job"]
+    cut = [pod.ref for pod, _, _ in plan.cuts()]
+    if jobs:
+        say(f"A shutdown would interrupt the Jobs of {some_of(jobs)}.", "yellow")
+    if cut:
+        say(f"A shutdown would cut the grace of {some_of(cut)}.", "yellow")
+    if jobs or cut:
+        say("For a planned reboot use 'nodegrace reboot', which waits for them.", "yellow")

@@ -16,6 +16,7 @@ _CAUSES = {
     Trigger.LOGIND: "Shutdown",
     Trigger.SYSTEMD: "Shutdown without logind",
     Trigger.MANUAL: "Manual drain",
+    Trigger.NOTICE: "Drain for a notice",
 }
 
 
@@ -54,18 +55,22 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _print(record: Record, result: Result) -> None:
     drain = record.state
-    say(f"{_CAUSES[drain.trigger]} at {_local(drain.started):%Y-%m-%d %H:%M:%S %Z}", "bold")
+    cause = f"Planned {drain.cause}" if drain.patient else _CAUSES[drain.trigger]
+    reason = f": {drain.intent.reason}" if drain.intent.reason else ""
+    say(f"{cause} at {_local(drain.started):%Y-%m-%d %H:%M:%S %Z}{reason}", "bold")
     took = f"{seconds(record.seconds)} of {seconds(drain.available)}"
     state = "Still running" if result is Result.RUNNING else result.capitalize()
     say(f"{state} after {took}: {record.summary()}", "bold")
     if result is Result.INTERRUPTED:
         say("The host went down first, or the agent failed. The rest is not on record.", "red")
+    if drain.gave_up:
+        say(f"It gave up: {drain.gave_up}", "yellow")
     print_timeline(record)
 
 
 def went_well(record: Record) -> bool:
     clean = record.outcomes()[Outcome.EXITED] == len(record.pods)
-    return clean and record.state.result is Result.COMPLETED
+    return clean and record.state.result is Result.COMPLETED and not record.state.gave_up
 
 
 def as_json(record: Record, boot_id: str) -> dict[str, object]:
@@ -76,6 +81,9 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
 
     return {
         "trigger": drain.trigger,
+        "cause": drain.cause,
+        "reason": drain.intent.reason,
+        "gaveUp": drain.gave_up,
         "all": drain.whole,
         "result": _result(record, boot_id),
         "bootId": drain.boot_id,

@@ -45,5 +45,5 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
         settings = Settings()
     log = Log(paths.journal)
     log.install()
-    await return_without_daemon(HostServices(paths, log), settings, DIRECT_WAIT)
+    await return_without_daemon(HostServices(paths, log), settings, DIRECT_WAIT, undo_all=True)
     return "Nothing of a drain is left on this node"

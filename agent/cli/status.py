@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from agent.cli.output import print_json, print_table, text
 from agent.core.status import State, Status
-from agent.core.text import seconds
+from agent.core.text import duration, seconds
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import agent_bus, property_name, read_status
 
@@ -31,6 +31,14 @@ def main(arguments: argparse.Namespace) -> int:
             ("cgroup", f"v{status.cgroup_version}"),
             ("Version", status.version),
         ]
+        reason = f" ({status.reason})" if status.reason else ""
+        only_if_set = [
+            ("Request", status.request + reason),
+            ("Time left", duration(status.seconds_left) if status.seconds_left else ""),
+            ("Reboot slots", status.slot_holders and f"held by {status.slot_holders}"),
+            ("Reboot", "required" if status.reboot_required else ""),
+        ]
+        rows[2:2] = [row for row in only_if_set if row[1]]
         print_table(["", ""], rows)
     return int(status.state in (State.UNPROTECTED, State.DISABLED))
 

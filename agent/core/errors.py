@@ -52,6 +52,7 @@ class ApiRefusedError(ApiError):
         super().__init__(f"{message} (HTTP {status})")
         self.status = status
         self.causes = causes
+        self.detail = ""  # what its causes add, such as the name of a budget
         self.retry_after = retry_after  # seconds; 0 if the server named none
 
 

@@ -17,6 +17,8 @@ class Kind(enum.StrEnum):
     STANDBY = "standby"
     DRAIN_STARTED = "drain-started"
     DRAIN_RESUMED = "drain-resumed"
+    WAITING = "waiting"
+    SHUTDOWN_ASKED = "shutdown-asked"
     STEP_STARTED = "step-started"
     POD_MOVING = "pod-moving"
     POD_REPLACED = "pod-replaced"

@@ -3,8 +3,8 @@
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agent.core.pods import Pod
@@ -57,6 +57,13 @@ class Plan:
         if later is None:
             later = self.steps[self.steps.index(step) + 1 :]
         return max(0, self.total - spent - sum(other.guarantee for other in later))
+
+    def cuts(self) -> Iterator[tuple[Pod, Band, int]]:
+        """The pods that get less than their own grace even if the earlier steps end at once."""
+        for step in self.steps:
+            for pod in step.pods:
+                if (given := step.grace(pod, self.left_for(step))) < (pod.grace or 0):
+                    yield pod, step.band, given
 
 
 class _Place(NamedTuple):
@@ -122,6 +129,17 @@ def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
         for pod in step.pods
         if pod.uid in step.to_evict and not step.critical and not pod.status.terminating
     ]
+
+
+def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settings:
+    """With each band long enough for every one of its steps to take its longest grace."""
+    needs = dict.fromkeys(settings.bands, 0.0)
+    steps = make_plan(pods, settings).steps
+    for step in steps:
+        shared = any(other.band == step.band and other.critical != step.critical for other in steps)
+        needs[step.band] += max(pod.grace or 0 for pod in step.pods) * (2 if shared else 1)
+    longer = (replace(band, seconds=max(band.seconds, need)) for band, need in needs.items())
+    return replace(settings, bands=tuple(longer))
 
 
 def band_of(pod: Pod, bands: Sequence[Band]) -> Band:

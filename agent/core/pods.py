@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
+HOLD_ANNOTATIONS = ("nodegrace.io/hold", "karpenter.sh/do-not-disrupt")
 
 _ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _NEVER_REPLACE = (None, "DaemonSet", "Node", "Pod")
@@ -41,6 +42,7 @@ class Pod:
     sidecars: tuple[str, ...] = ()  # in starting order
     in_api: bool = True  # False: only the runtime knows of it
     status: PodStatus = field(default_factory=PodStatus)
+    held: bool = False  # it asks a planned reboot to wait for it
 
     @property
     def ref(self) -> str:

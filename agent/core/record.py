@@ -4,7 +4,7 @@ import enum
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from agent.core.phases import NEXT_PHASES, Phase
+from agent.core.phases import NEXT_PHASES, Intent, Phase
 from agent.core.phases import Trigger as Trigger  # released under this module's name
 from agent.core.plan import Method
 from agent.core.roles import Role
@@ -16,6 +16,7 @@ BUDGET_OVERRIDDEN = "its disruption budget was overridden"
 PRESUMED = "presumed, since the runtime did not say how it ended"
 STUCK = "a volume stayed mounted"
 WEBHOOK_OVERRIDDEN = "an admission webhook's refusal to evict it was overridden"
+_NO_HURRY = 1e9  # seconds; JSON has no infinity
 
 
 class Result(enum.StrEnum):
@@ -74,6 +75,10 @@ class DrainState:
     phase: Phase = Phase.ANNOUNCING
     shortened_at: float = 0  # when a second request last brought the deadline forward
     shortened_limit: float = 0  # the limit that the plan is made for since then
+    intent: Intent = field(default_factory=Intent)
+    shutdown_asked: bool = False  # the agent has asked logind for the intent's action
+    gave_up: str = ""  # why a planned request ended without doing what it was for
+    undo_all: bool = False  # the return lifts even a cordon that was asked to stay
 
     def __post_init__(self) -> None:
         # A record from a release that stored no phase shows it in its other fields.
@@ -86,17 +91,35 @@ class DrainState:
                 self.phase = Phase.STOPPING
 
     @property
-    def deadline_at(self) -> float:
+    def patient(self) -> bool:
+        """Whether it would sooner give up than override a budget or cut a grace."""
+        return self.intent.keep_budgets and not self.whole
+
+    @property
+    def cause(self) -> str:
+        if self.trigger is Trigger.NOTICE:
+            return "notice"
+        return self.intent.action or ("shutdown" if self.shutting_down else "drain")
+
+    @property
+    def gives_up_at(self) -> float:
         return self.started_at + self.available
+
+    @property
+    def deadline_at(self) -> float:
+        """When its pods must have stopped, at any cost."""
+        return self.started_at + (_NO_HURRY if self.patient else self.available)
 
     @property
     def plan_limit(self) -> float:
         """The limit to make the plan for."""
+        if self.patient:
+            return _NO_HURRY
         return self.shortened_limit if self.shortened_at else self.available
 
     @property
     def shutting_down(self) -> bool:
-        return self.trigger is not Trigger.MANUAL
+        return self.trigger.is_shutdown
 
     def enter(self, phase: Phase) -> None:
         """The one place where the phase changes."""
@@ -147,6 +170,7 @@ class PodEntry:
     evicted_at: float | None = None  # when the wait for its replacement began
     replacement: Replacement | None = None
     replacement_seconds: float = 0
+    refusal: str = ""  # why its eviction is being refused
 
     @property
     def ref(self) -> str:
@@ -223,7 +247,7 @@ class Record:
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
                     note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
-                    new.pods[uid] = replace(pod, step=0, ended_at=None, note=note)
+                    new.pods[uid] = replace(pod, step=0, ended_at=None, note=note, refusal="")
             elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
                 new.pods[uid] = replace(pod, step=0)

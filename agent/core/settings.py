@@ -1,7 +1,8 @@
 """The settings, under the kubelet's keys and rules wherever it has them."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent.core import values
@@ -18,6 +19,7 @@ DEFAULT_TOTAL = 120.0
 TOTAL = "shutdownGracePeriod"
 CRITICAL = "shutdownGracePeriodCriticalPods"
 BY_PRIORITY = "shutdownGracePeriodByPodPriority"
+NOTICE_SOURCES = ("aws", "gce", "azure")
 
 
 @dataclass(frozen=True, order=True)
@@ -50,6 +52,8 @@ class Settings:
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
     replacement_wait: float = 30
+    max_unavailable: int | None = None
+    notices: dict[str, str] = field(default_factory=dict, hash=False)  # by source, its endpoint
 
     @property
     def total(self) -> float:
@@ -63,6 +67,11 @@ class Settings:
     def wanted(self) -> float:
         """The longest that the host may be held."""
         return self.total + MARGIN
+
+    def unhurried(self) -> "Settings":
+        """With bands so long that no deadline of a planned request comes near their end."""
+        endless = 10 * values.MAX_SECONDS
+        return replace(self, bands=tuple(replace(band, seconds=endless) for band in self.bands))
 
 
 def parse_settings(data: bytes) -> Settings:
@@ -151,6 +160,22 @@ def _unit(key: str, value: object) -> str:
     return values.text(key, value).removesuffix(".service") + ".service"
 
 
+def _slots(key: str, value: object) -> int:
+    return values.integer(key, value, 1, 5000)
+
+
+def _notices(key: str, value: object) -> dict[str, str]:
+    values.mapping(key, value, NOTICE_SOURCES)
+    endpoints = {}
+    # Here a key with no value is not absent: whoever writes `aws:` means to turn it on.
+    for name, item in value.items() if isinstance(value, dict) else ():
+        given = values.mapping(f"{key}.{name}", {} if item is None else item, ("endpoint",))
+        endpoints[name] = url = given.get("endpoint", "")
+        if given and not (isinstance(url, str) and re.fullmatch(r"https?://[\w.:\[\]-]+/?", url)):
+            raise values.wrong(f"{key}.{name}.endpoint", url, "http://HOST or http://HOST:PORT")
+    return endpoints
+
+
 _FIELDS: dict[str, tuple[str, Callable[[str, object], Any]]] = {
     "failCgroupV1": ("fail_cgroup_v1", values.flag),
     "nodeName": ("node_name", values.text),
@@ -164,6 +189,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str, object], Any]]] = {
     "hookTimeout": ("hook_timeout", values.duration),
     "metricsFile": ("metrics_file", values.path),
     "trustedNamespaces": ("trusted_namespaces", _names),
+    "maxUnavailable": ("max_unavailable", _slots),
+    "notices": ("notices", _notices),
     "roles": ("rules", _rules),
 }
 _KUBELET_KEYS = (TOTAL, CRITICAL, BY_PRIORITY, "failCgroupV1", "logging")

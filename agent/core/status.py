@@ -29,3 +29,12 @@ class Status:
     version: str
     settings: str = "ok"  # or why the file is not in use
     phase: str = Phase.IDLE.value
+    request: str = ""  # the cause of the drain in hand
+    trigger: str = ""
+    reason: str = ""
+    waiting_for: str = ""
+    waiting_since: float = 0  # since the epoch; 0 unless a request that can wait is under way
+    seconds_left: float = 0
+    slot_holders: str = ""
+    oldest_slot_since: float = 0  # since the epoch
+    reboot_required: bool = False

@@ -14,6 +14,13 @@ def seconds(value: float) -> str:
     return f"{round(value, 1):g}s"
 
 
+def duration(value: float) -> str:
+    """In whole seconds, as Go writes it, for times that can be long."""
+    minutes, rest = divmod(max(0, round(value)), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

@@ -59,6 +59,13 @@ def text(key: str, value: object) -> str:
     return value
 
 
+def reason(value: str | None) -> str:
+    """It goes into the journal, the report and the hooks' environment."""
+    if value and (len(value) > 500 or not value.isprintable()):
+        raise wrong("--reason", value, "one line of at most 500 characters")
+    return value or ""
+
+
 def path(key: str, value: object) -> str:
     if not (name := text(key, value)).startswith("/"):
         raise wrong(key, value, "an absolute path")

@@ -1,11 +1,16 @@
 """The agent on the system bus. Anyone may read its state; only root may call."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
+from agent.core import values
 from agent.core.errors import HostError, NodegraceError
 from agent.core.events import Kind
+from agent.core.phases import Action, Intent
 from agent.core.status import Status
+from agent.core.text import printable
+from agent.daemon.orders import Orders
 from agent.host.systemd.agent_interface import AGENT, DENIED, property_name
 from agent.host.systemd.bus import BUS_DAEMON, PROPERTIES, Bus, Incoming, variant
 from agent.system.waiting import BackgroundTasks
@@ -14,6 +19,16 @@ from agent.system.warn_once import WarnOnce
 _INTROSPECTABLE = "org.freedesktop.DBus.Introspectable"
 _FAILED = "io.nodegrace.Agent1.Error.Failed"
 _DO_NOT_QUEUE, _OWNER = 4, (1, 4)
+_WITH_OPTIONS = ("DrainWithOptions", "Reboot", "PowerOff")
+_METHODS = {"Drain": "bt", "Resume": "", "Pending": "b"} | dict.fromkeys(_WITH_OPTIONS, "asts")
+_DRAIN_FLAGS = {"all", "keep-budgets", "stay-cordoned"}
+_SHUTDOWN_FLAGS = {"now", "in-place", "stay-cordoned"}
+_METHOD_XML = "".join(
+    f'<method name="{name}"><arg name="flags" type="as" direction="in"/>'
+    '<arg name="deadline_usec" type="t" direction="in"/>'
+    '<arg name="reason" type="s" direction="in"/></method>'
+    for name in _WITH_OPTIONS
+)
 _TYPES = {
     field.name: {bool: "b", int: "u", float: "d"}.get(field.type, "s")  # type: ignore[arg-type]
     for field in fields(Status)
@@ -29,6 +44,10 @@ _XML = f"""<node>
   <arg name="all" type="b" direction="in"/><arg name="deadline_usec" type="t" direction="in"/>
  </method>
  <method name="Resume"><arg name="result" type="s" direction="out"/></method>
+ <method name="Pending">
+  <arg name="pods" type="b" direction="in"/><arg name="waiting_for" type="as" direction="out"/>
+ </method>
+ {_METHOD_XML}
  <signal name="Progress">
   <arg name="event" type="s"/><arg name="pod" type="s"/><arg name="message" type="s"/>
  </signal>
@@ -47,14 +66,8 @@ _XML = f"""<node>
 
 
 class BusObject:
-    def __init__(
-        self,
-        bus: Bus,
-        status: Callable[[], Status],
-        drain: Callable[[bool, float | None], None],
-        resume: Callable[[], Awaitable[str]],
-    ) -> None:
-        self._bus, self._status, self._drain, self._resume = bus, status, drain, resume
+    def __init__(self, bus: Bus, status: Callable[[], Status], orders: Orders) -> None:
+        self._bus, self._status, self._orders = bus, status, orders
         self._warning = WarnOnce()
         self.answers = BackgroundTasks()
         bus.on_call = self._on_call
@@ -86,7 +99,7 @@ class BusObject:
                 self._bus.reply(call, "v", value)
             else:
                 self._bus.refuse(call, "org.freedesktop.DBus.Error.UnknownProperty", "no such name")
-        elif asked in ((AGENT.interface, "Drain", "bt"), (AGENT.interface, "Resume", "")):
+        elif call.interface == AGENT.interface and _METHODS.get(call.member) == call.signature:
             self.answers.start(f"answer {call.member}", self._act(call))
         else:
             return False
@@ -103,13 +116,35 @@ class BusObject:
             # The policy file says the same, but a bus may be running without it.
             if await self._bus.call(BUS_DAEMON, "GetConnectionUnixUser", "s", call.sender) != [0]:
                 self._bus.refuse(call, DENIED, "only root may do this")
-            elif call.member == "Drain":
-                self._drain(call.body[0], call.body[1] / 1e6 or None)
-                self._bus.reply(call)
             else:
-                self._bus.reply(call, "s", await self._resume())
+                self._bus.reply(call, *await self._answer(call.member, call.body))
         except NodegraceError as error:
             self._bus.refuse(call, _FAILED, str(error))
+
+    async def _answer(self, method: str, body: list[Any]) -> tuple[Any, ...]:
+        """The reply's signature and value, if it has one."""
+        orders = self._orders
+        if method == "Resume":
+            return "s", await orders.resume()
+        if method == "Pending":
+            return "as", list(map(printable, await orders.pending(pods=body[0])))
+        flags, deadline = (["all"] if body[0] else []) if method == "Drain" else body[0], body[1]
+        action = next((each for each in Action if each.method == method), None)
+        if unknown := set(flags) - (_SHUTDOWN_FLAGS if action else _DRAIN_FLAGS):
+            raise HostError(f"unknown flags: {printable(', '.join(sorted(unknown)))}")
+        intent = Intent(
+            values.reason(body[2] if body[2:] else None),
+            action,
+            keep_budgets="keep-budgets" in flags,
+            in_place="in-place" in flags,
+            stay_cordoned="stay-cordoned" in flags,
+        )
+        seconds = min(deadline / 1e6, values.MAX_SECONDS) or None
+        if action:
+            await orders.shut_down(intent, seconds, at_once="now" in flags)
+        else:
+            orders.drain(intent, seconds, whole="all" in flags)
+        return ()
 
 
 def _ancestor(path: str) -> str:

@@ -3,23 +3,25 @@
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import structlog
 
-from agent.core.errors import HostError
+from agent.core.errors import ApiError, HostError
 from agent.core.events import Kind
-from agent.core.phases import DrainRequest, KubeletState, Phase, Trigger
-from agent.core.record import DrainState, Outcome, Record, Result
+from agent.core.phases import DrainRequest, KubeletState, Phase
+from agent.core.record import DrainState, Record, Result
 from agent.core.settings import Settings
-from agent.core.text import count, seconds
-from agent.daemon import returning
+from agent.core.text import seconds
+from agent.daemon import requests, returning
 from agent.daemon.inventory import Inventory
+from agent.daemon.planned import PlannedRequest
+from agent.daemon.readiness import not_ready
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
+from agent.daemon.slot_keeper import SlotKeeper
 from agent.daemon.watcher import ShutdownWatcher
-from agent.drain import crowd
 from agent.drain.context import Drain
 from agent.drain.kubelet import KubeletOwner
 from agent.drain.ports import Ports
@@ -31,13 +33,7 @@ SECOND_LOOK = 16.0  # by then, any request that the drain gave up on has landed 
 FIRST_LIST, FRESHER_LIST = 2.0, 0.25
 FIRST_LOOK = 5.0  # at logind and systemd, after a restart of the agent
 REPORT_WAIT = 5.0  # for the kubelet, when the node is put back without a boot
-DETACH_WAIT = 10.0
 
-_CAUSES = {
-    Trigger.LOGIND: "logind announced a shutdown",
-    Trigger.SYSTEMD: "systemd is shutting down without logind",
-    Trigger.MANUAL: "root asked for it",
-}
 _NOT_GOING_DOWN = "the shutdown was cancelled, or was a soft reboot"
 
 log = structlog.get_logger()
@@ -52,8 +48,13 @@ class DrainCoordinator:
         watcher: ShutdownWatcher,
         inventory: Inventory,
         keeper: SettingsKeeper,
+        slots: SlotKeeper,
     ) -> None:
         self._host, self._watcher, self._inventory, self._keeper = host, watcher, inventory, keeper
+        self._slots = slots
+        self._planned: PlannedRequest | None = None
+        self._undo_all = False  # the return lifts even a cordon that was asked to stay
+        self.stays_cordoned = False
         self.record: Record | None = None  # from a drain's start until the kubelet is back
         self.last: Record | None = None  # the newest, for the metrics
         self.released = asyncio.Event()  # no drain holds up the host
@@ -69,10 +70,16 @@ class DrainCoordinator:
         return self.record.state if self.record and not self.record.state.returned else None
 
     @property
+    def waiting_for(self) -> list[str]:
+        return self._planned.waiting_for if self._planned and self.active else []
+
+    @property
     def settings(self) -> Settings:
         """A reload changes nothing for a running drain, or for one that stopped the kubelet."""
         state = self.active
-        keeps_its_own = state and (state.whole or state.phase is not Phase.DRAINED)
+        keeps_its_own = state and (
+            state.whole or state.intent.action or state.phase is not Phase.DRAINED
+        )
         return (self.record.settings if self.record and keeps_its_own else None) or (
             self._keeper.current
         )
@@ -96,45 +103,61 @@ class DrainCoordinator:
                 entry.via_runtime |= entry.deleted
         if record.state.returned:
             self.record = self.last = record
+            self._undo_all = record.state.undo_all
             self._switch_to(self._return_at_start)
             return
         if record.state.phase is not Phase.DRAINED:
-            left = seconds(max(0, record.state.deadline_at - now()))
+            left = seconds(max(0, record.state.gives_up_at - now()))
             log.warning(f"Resuming the drain, with {left} left", kind=Kind.DRAIN_RESUMED)
         self._follow(record, inherited=True)
 
     def request(self, request: DrainRequest) -> None:
-        if self.record and self._can_merge(request):
-            self._merge(self.record, request)
+        earlier, kubelet = self.record, self._inventory.adapters.kubelet
+        if earlier and self.active and requests.can_merge(earlier, request, kubelet.observe):
+            if requests.merge(earlier, request):
+                self._host.progress.checkpoint(earlier)
+                self._follow(earlier)
             return
-        settings, self._number = self.settings, self._number + 1
-        available = min(request.limit or settings.wanted, settings.wanted)
-        times = time.time(), now(), available
-        state = DrainState(self._host.boot_id, request.trigger, request.whole, *times, self._number)
-        record = Record(state)
-        if earlier := self.record:
+        self._number += 1
+        # The shutdown that a planned reboot asks for keeps the longer bands that were made for it.
+        waited = self.active and self.active.patient and not self.active.shutdown_asked
+        settings = self._keeper.current if waited else self.settings
+        record = requests.new_record(request, settings, self.active, self._host.boot_id)
+        record.state.number = self._number
+        if earlier:
             self._end_pause(earlier)
-            record = earlier.succeeded_by(state)
+            record = replace(earlier.succeeded_by(record.state), settings=record.settings)
             earlier.state.begin_return(Result.CANCELLED, now())
             returning.save_report(self._host, earlier)
-        record.settings = settings
-        scope = "the node" if request.whole else "the replaceable workloads"
-        message = f"Draining {scope} within {seconds(available)}: {_CAUSES[request.trigger]}"
-        log.info(message, kind=Kind.DRAIN_STARTED, trigger=request.trigger.value)
+        log.info(
+            requests.opening(record.state), kind=Kind.DRAIN_STARTED, trigger=request.trigger.value
+        )
         self._host.progress.begin(record)
         self._follow(record)
 
     def cancel(self, reason: str) -> None:
-        if not (self.record and self.active):
+        if not (self.record and (state := self.active)):
             return
-        log.warning(f"Calling off the drain: {reason}", kind=Kind.DRAIN_CANCELLED)
+        log.warning(f"Calling off the {state.cause}: {reason}", kind=Kind.DRAIN_CANCELLED)
+        if state.intent.action or (state.patient and state.phase is not Phase.DRAINED):
+            state.gave_up = reason
         self._end_pause(self.record)
-        self.record.state.begin_return(Result.CANCELLED, now())
+        state.undo_all = self._undo_all
+        state.begin_return(Result.CANCELLED, now())
         self._host.progress.checkpoint(self.record)
         self._watcher.end_shutdown()
         self.released.set()
         self._switch_to(self._return_in_this_boot)
         self.on_change()
+
+    def undo_all(self, reason: str) -> None:
+        """As `cancel`, and it lifts a cordon that was asked to stay."""
+        self._undo_all = True
+        if self.active:
+            self.cancel(reason)
+        elif self.stays_cordoned and not self.record:
+            self.restored.clear()
+            self._switch_to(self._return_in_this_boot)
 
     async def wait_until_restored(self, most: float) -> None:
         """Raises HostError if that takes longer, or if another drain begins first."""
@@ -147,20 +170,6 @@ class DrainCoordinator:
         if not self.restored.is_set():
             raise HostError("the node is not back yet, but the agent keeps trying")
 
-    async def clear_leftovers(self) -> None:
-        """Spare systemd the pods' stray processes and mounts. The host must be going down."""
-        adapters, pods = self._inventory.adapters, self.record.pods if self.record else {}
-        # A pod that the time ran out for is better off with systemd's SIGTERM.
-        adapters.runtime.sweep(uid for uid, pod in pods.items() if pod.began_at or pod.ended_at)
-        stopped = [uid for uid, pod in pods.items() if pod.outcome is not Outcome.UNKNOWN]
-        if len(stopped) <= crowd.CROWD:
-            return  # systemd unmounts a few sooner than the agent can start its helper
-        with contextlib.suppress(HostError, OSError):  # systemd then unmounts them itself
-            began_at, names = now(), adapters.runtime.mount_names(stopped)
-            if number := await adapters.volumes.detach_leftovers(stopped, names, DETACH_WAIT):
-                took = seconds(now() - began_at)
-                log.info(f"Detached {count(number, 'mount')} of the stopped pods in {took}")
-
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -171,40 +180,11 @@ class DrainCoordinator:
         if record.state.phase is Phase.MOVING:
             self._kubelet(record).unpause()
 
-    def _can_merge(self, request: DrainRequest) -> bool:
-        if not (self.record and (state := self.active)):
-            return False
-        if state.shutting_down:
-            return True
-        if state.phase is not Phase.DRAINED:
-            return state.whole or not request.whole
-        # A finished drain serves for a new request only if all that it stopped is still stopped.
-        restarted = self._inventory.adapters.kubelet.observe() is KubeletState.RUNNING
-        complete = state.result is Result.COMPLETED and not self.record.outcomes()[Outcome.UNKNOWN]
-        return state.whole and (not request.whole or (complete and not restarted))
-
-    def _merge(self, record: Record, request: DrainRequest) -> None:
-        """The drain keeps its scope, which is the wider, and takes the earlier deadline."""
-        state = record.state
-        becomes_shutdown = not state.shutting_down and request.trigger is not Trigger.MANUAL
-        # logind is asked again and again during one shutdown, and its limit counts from the first.
-        repeated = state.trigger is request.trigger is Trigger.LOGIND
-        sooner = request.limit and now() + request.limit < state.deadline_at and not repeated
-        if not becomes_shutdown and not (sooner and state.phase is not Phase.DRAINED):
-            return
-        if becomes_shutdown:
-            state.trigger = request.trigger
-        if sooner and request.limit:
-            record.shorten(now() + request.limit, now())
-        left = seconds(max(0, state.deadline_at - now()))
-        message = f"Joining the drain in hand, with {left} left: {_CAUSES[request.trigger]}"
-        log.info(message, kind=Kind.DRAIN_STARTED)
-        self._host.progress.checkpoint(record)
-        self._follow(record)
-
     def _follow(self, record: Record, *, inherited: bool = False) -> None:
         self.record = self.last = record
-        self._inventory.begin_drain()
+        self._planned, self._undo_all, self.stays_cordoned = None, False, False
+        if record.state.phase is not Phase.WAITING:
+            self._inventory.begin_drain()
         self.restored.clear()
         self._hurry.clear()
         if record.state.shutting_down:
@@ -235,6 +215,9 @@ class DrainCoordinator:
 
     async def _run_until_cancelled(self, record: Record, *, inherited: bool) -> None:
         state, watcher = record.state, self._watcher
+        if state.patient:
+            await self._carry_out_plan(record, inherited=inherited)
+            return
         if not state.shutting_down:
             await self._drain(record)
             if state.whole:
@@ -251,6 +234,20 @@ class DrainCoordinator:
                 await watcher.until_cancelled(state.trigger)
                 draining.cancel()
         self.cancel(_NOT_GOING_DOWN)
+
+    async def _carry_out_plan(self, record: Record, *, inherited: bool) -> None:
+        host = self._host
+        self._planned = PlannedRequest(host, self._watcher, self._inventory, self._slots, record)
+        self._planned.on_change = self.on_change
+        if record.state.intent.action and not inherited:
+            await host.hooks.run("waiting", record, self.settings.hook_timeout)
+        try:
+            failure = await self._planned.carry_out(functools.partial(self._drain, record))
+        except Exception as error:
+            log.exception("The planned request failed", kind=Kind.DEGRADED)
+            failure = repr(error)
+        if failure:
+            self.undo_all(failure)
 
     async def _drain_and_release(self, record: Record) -> None:
         await self._drain(record)
@@ -270,6 +267,8 @@ class DrainCoordinator:
                 kubelet = self._kubelet(record)
                 drain = Drain(self._ports(), record.settings or self.settings, record, kubelet)
                 await run_drain(drain, kubelet)
+            elif state.intent.stay_cordoned:  # a later request may have added that
+                await self._mark_to_stay(state)
         except Exception:
             # Going on leaves the containers to systemd, which is better than holding the host.
             log.exception("The drain failed", kind=Kind.DEGRADED)
@@ -279,6 +278,12 @@ class DrainCoordinator:
                 self._host.progress.checkpoint(record)
         self._watcher.review()  # a reload may have been waiting for the drain to end
         self.on_change()
+
+    async def _mark_to_stay(self, state: DrainState) -> None:
+        cluster = self._inventory.adapters.cluster
+        with contextlib.suppress(ApiError):
+            marking = cluster.cordon(unschedulable=True, exclude=False, stay=True)
+            await until_deadline(now() + min(FIRST_LIST, state.available / 10), marking)
 
     async def _wait_for_a_pod_list(self, state: DrainState) -> None:
         """A fresh list beats a saved one and the runtime's, if it comes soon."""
@@ -292,7 +297,12 @@ class DrainCoordinator:
             # If a shutdown is under way, its request cancels this before the kubelet is started.
             await until_deadline(now() + FIRST_LOOK, self._watcher.tried.wait())
             await self._watcher.until_host_stays_up()
+        record = self.record
         await self._return()
+        if record and record.state.intent.action and not record.state.gave_up:
+            while await not_ready(self._inventory, self._host.boot_id, daemons_only=True):
+                await asyncio.sleep(2)
+            await self._host.hooks.run("back", record, self.settings.hook_timeout)
 
     async def _return_in_this_boot(self) -> None:
         self._hurry.set()
@@ -317,6 +327,7 @@ class DrainCoordinator:
             if record := self.record:
                 await self._restore_host(record)
         self.restored.set()
+        self.on_change()
 
     async def _restore_host(self, record: Record) -> None:
         returning.save_report(self._host, record)
@@ -327,10 +338,14 @@ class DrainCoordinator:
         self._host.progress.clear()
         self.on_change()
         await self._inventory.end_drain()
-        await self._host.hooks.run("resume", record.state.trigger, self.settings.hook_timeout)
+        await self._host.hooks.run("resume", record, self.settings.hook_timeout)
+        if record.state.intent.action and record.state.gave_up:
+            await self._host.hooks.run("gave-up", record, self.settings.hook_timeout)
 
     async def _restore_node(self) -> None:
-        await returning.retry_forever(lambda: returning.restore_node(self._inventory.adapters))
+        self.stays_cordoned = await returning.retry_forever(
+            lambda: returning.restore_node(self._inventory.adapters, undo_all=self._undo_all)
+        )
 
     def _kubelet(self, record: Record) -> KubeletOwner:
         return KubeletOwner(self._inventory.adapters.kubelet, self._host.progress, record)

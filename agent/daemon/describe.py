@@ -5,12 +5,15 @@ from dataclasses import replace
 from agent import __version__
 from agent.core.phases import KubeletState, Phase
 from agent.core.plan import regular_evictions
+from agent.core.record import DrainState
 from agent.core.settings import Settings
 from agent.core.status import State, Status
 from agent.core.text import count, printable, seconds, some_of
 from agent.daemon.coordinator import DrainCoordinator
 from agent.daemon.inventory import Inventory
+from agent.daemon.slot_keeper import SlotKeeper
 from agent.daemon.watcher import ShutdownWatcher
+from agent.system.waiting import now
 
 _UNDO = "Undo it with 'nodegrace resume'"
 
@@ -32,7 +35,11 @@ def not_running(settings: Settings, cgroup_version: int, settings_problem: str =
 
 
 def describe(
-    base: Status, watcher: ShutdownWatcher, inventory: Inventory, coordinator: DrainCoordinator
+    base: Status,
+    watcher: ShutdownWatcher,
+    inventory: Inventory,
+    coordinator: DrainCoordinator,
+    slots: SlotKeeper,
 ) -> Status:
     """`base` is what `not_running` gives."""
     status = replace(
@@ -43,10 +50,19 @@ def describe(
         pods=sum(not pod.status.finished for pod in inventory.watch.pods.values()),
         api=printable(inventory.problem) or "ok",
         phase=(coordinator.record.state.phase if coordinator.record else Phase.IDLE).value,
+        slot_holders=printable(", ".join(sorted(slots.holders))),
+        oldest_slot_since=min(filter(None, (s.since for s in slots.holders.values())), default=0.0),
     )
     state, summary = _readiness(status, watcher, coordinator.settings)
     if (drain := coordinator.active) and coordinator.record:
-        if drain.phase is not Phase.DRAINED:
+        status = _with_request(status, drain, coordinator.waiting_for)
+        if status.waiting_since:
+            waiting = f": waiting for {status.waiting_for}" if status.waiting_for else ""
+            state, summary = (
+                State.DRAINING,
+                f"Preparing a {drain.intent.action or 'drain'}{waiting}",
+            )
+        elif drain.phase is not Phase.DRAINED:
             state, summary = State.DRAINING, f"Draining, for up to {seconds(drain.available)}"
         elif drain.shutting_down:
             state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}"
@@ -54,9 +70,25 @@ def describe(
             summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
         else:
             state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
+    if coordinator.stays_cordoned:
+        summary += "; cordoned until 'nodegrace resume'"
     if status.settings != "ok":
         summary += "; the settings file is bad, so the last good settings apply"
     return replace(status, state=state, summary=printable(summary))
+
+
+def _with_request(status: Status, drain: DrainState, waiting_for: list[str]) -> Status:
+    planned = drain.patient and drain.intent.action
+    running = planned or drain.phase is not Phase.DRAINED
+    return replace(
+        status,
+        request=str(drain.cause),
+        trigger=drain.trigger.value,
+        reason=printable(drain.intent.reason),
+        waiting_for=printable(some_of(waiting_for)),
+        waiting_since=drain.started if running and drain.patient else 0.0,
+        seconds_left=max(0.0, round(drain.gives_up_at - now(), 1)) if running else 0.0,
+    )
 
 
 def _not_drained(inventory: Inventory, settings: Settings, *, whole: bool) -> str:

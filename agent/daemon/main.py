@@ -5,7 +5,11 @@ import contextlib
 import os
 import signal
 import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -13,26 +17,32 @@ from agent import __version__
 from agent.core.errors import HostError, NodegraceError, SettingsError
 from agent.core.events import Kind
 from agent.core.phases import DrainRequest, Trigger
+from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.core.text import printable, seconds
 from agent.daemon.bus_object import BusObject
 from agent.daemon.coordinator import DrainCoordinator
 from agent.daemon.describe import describe, not_running
 from agent.daemon.inventory import Inventory
+from agent.daemon.leftovers import clear_leftovers
 from agent.daemon.metrics import Metrics
+from agent.daemon.orders import Orders
 from agent.daemon.returning import retry_forever, return_without_daemon
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
+from agent.daemon.slot_keeper import SlotKeeper
 from agent.daemon.watcher import ShutdownWatcher
-from agent.host.systemd.agent_interface import RESUME_WAIT
+from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
-from agent.system.waiting import BackgroundTasks, now
+from agent.system.waiting import BackgroundTasks, first_done, now
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
+FLAG_EVERY = 30.0
 UNIT = "nodegrace.service"
 
 log = structlog.get_logger()
+_max_unavailable, _notices = attrgetter("max_unavailable"), attrgetter("notices")
 
 
 async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path | None) -> None:
@@ -50,7 +60,7 @@ async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path
         last = host.store.load_last_report()
         Metrics(host.paths, host.writer).publish(settings.metrics_file, status, last)
         with contextlib.suppress(NodegraceError):
-            await return_without_daemon(host, settings, LAST_TRY)
+            await return_without_daemon(host, settings, LAST_TRY, undo_all=False)
         raise
     host.log.settings = keeper.current
     await Daemon(host, notifier, lock, keeper).run()
@@ -70,17 +80,24 @@ class Daemon:
         self._metrics = Metrics(host.paths, host.writer)
         self._watcher = watcher = ShutdownWatcher(host.paths, host.bus, lock)
         self._inventory = Inventory(host.paths, host.systemd, host.store, keeper.current)
-        self._coordinator = coordinator = DrainCoordinator(host, watcher, self._inventory, keeper)
-        self._bus_object = BusObject(host.bus, self.status, self._drain_by_hand, self._resume)
+        inventory = self._inventory
+        self._slots = slots = SlotKeeper(inventory, host.boot_id)
+        self._coordinator = coordinator = DrainCoordinator(host, watcher, inventory, keeper, slots)
+        self._orders = Orders(coordinator, watcher, inventory, slots, host.boot_id)
+        self._bus_object = BusObject(host.bus, self.status, self._orders)
+        self._reboot_required = False
+        self._reloaded = asyncio.Event()
         watcher.settings = lambda: coordinator.settings
         watcher.on_connect = self._bus_object.claim_name
         watcher.on_shutdown, watcher.on_cancellation = self._on_shutdown, self._on_cancellation
         watcher.on_change = self._inventory.on_change = coordinator.on_change = self._publish
+        slots.on_change = self._publish
         host.log.listener = self._bus_object.emit
 
     def status(self) -> Status:
         base = not_running(self._coordinator.settings, self._cgroup_version, self._keeper.problem)
-        return describe(base, self._watcher, self._inventory, self._coordinator)
+        base = replace(base, reboot_required=self._reboot_required)
+        return describe(base, self._watcher, self._inventory, self._coordinator, self._slots)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -102,6 +119,11 @@ class Daemon:
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
                 group.create_task(self._host.log.keep_sending(), name="catch up on the log"),
+                group.create_task(self._follow_reboot_flag(), name="look for the reboot flag"),
+                group.create_task(
+                    self._while_set(_max_unavailable, self._keep_slots), name="slots"
+                ),
+                group.create_task(self._while_set(_notices, self._follow_notices), name="notices"),
             ]
             await self._watcher.tried.wait()
             self._notifier.send("READY=1")
@@ -134,6 +156,8 @@ class Daemon:
         if self._keeper.reload():
             self._host.log.settings = settings = self._keeper.current
             self._watcher.review(reloaded=True)
+            self._reloaded.set()
+            self._reloaded = asyncio.Event()
             await self._inventory.reconfigure(settings)
             waits = self._coordinator.settings != settings
             later = ". The drain in hand keeps those that it began with" if waits else ""
@@ -146,28 +170,53 @@ class Daemon:
         drain = self._coordinator.active
         if self._watcher.standby and not (drain and drain.whole):
             return False
-        self._coordinator.request(DrainRequest(Trigger.LOGIND, limit=self._watcher.limit))
+        self._coordinator.request(self._orders.request_for_shutdown())
         return True
 
     def _on_cancellation(self) -> None:
         if (drain := self._coordinator.active) and drain.trigger is Trigger.LOGIND:
             self._coordinator.cancel("the shutdown failed or was cancelled")
 
-    def _drain_by_hand(self, whole: bool, deadline: float | None) -> None:
-        settings = self._coordinator.settings
-        if not settings.enabled:
-            raise HostError("draining is off", "Set shutdownGracePeriod, and reload the agent.")
-        if not whole and not settings.evict:
-            raise HostError("with evict: false there is nothing to evict", "Use --all.")
-        self._coordinator.request(DrainRequest(Trigger.MANUAL, whole, deadline))
+    async def _while_set(
+        self, setting: Callable[[Settings], object], work: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
+        """Run `work` for as long as the setting is on, and afresh whenever it changes."""
 
-    async def _resume(self) -> str:
-        drain = self._coordinator.active
-        if drain and drain.shutting_down:
-            raise HostError("the host is shutting down", "Cancel that with 'shutdown -c'.")
-        self._coordinator.cancel("root asked to resume")
-        await self._coordinator.wait_until_restored(RESUME_WAIT)
-        return "The node is back in service" if drain else "There is no drain to undo"
+        async def changed() -> None:
+            while setting(self._keeper.current) == value:
+                await self._reloaded.wait()
+
+        while True:
+            value = setting(self._keeper.current)
+            try:
+                await first_done(changed(), *([work()] if value else []))
+            except Exception:  # an option's fault must not cost the node its lock
+                log.exception("An optional feature failed, and starts again", kind=Kind.DEGRADED)
+                await asyncio.sleep(FLAG_EVERY)
+
+    async def _keep_slots(self) -> None:
+        coordinator = self._coordinator
+        await self._slots.keep(
+            lambda: coordinator.restored.is_set() and not coordinator.stays_cordoned
+        )
+
+    async def _follow_notices(self) -> None:
+        from agent.daemon.notices import NoticeWatcher  # a node that has none pays no memory
+
+        watcher = NoticeWatcher(self._coordinator, lambda: self._keeper.current)
+        try:
+            await watcher.follow(self._keeper.current.notices)
+        finally:
+            drain = self._coordinator.active
+            if drain and drain.trigger is Trigger.NOTICE and not self._keeper.current.notices:
+                self._coordinator.cancel("notices have been turned off")
+
+    async def _follow_reboot_flag(self) -> None:
+        while True:
+            if (flagged := is_flagged(self._host.paths)) != self._reboot_required:
+                self._reboot_required = flagged
+                self._publish()
+            await asyncio.sleep(FLAG_EVERY)
 
     async def _wind_down(self) -> None:
         """SIGTERM means a drain only if the host is going down. A restart or upgrade is none."""
@@ -187,8 +236,13 @@ class Daemon:
                 await coordinator.wait_until_restored(LAST_TRY)
                 if going_down:  # the cancelled shutdown has stopped the unit, and nothing starts it
                     await self._host.systemd.start(UNIT)
-        elif drain and drain.shutting_down and await watcher.host_is_stopping():
-            await coordinator.clear_leftovers()
+        elif (
+            drain
+            and drain.shutting_down
+            and await watcher.host_is_stopping()
+            and coordinator.record
+        ):
+            await clear_leftovers(self._inventory.adapters, coordinator.record)
         self._mark_stopping(stopping=False)
 
     def _mark_stopping(self, *, stopping: bool) -> None:
@@ -218,7 +272,11 @@ class Daemon:
     def _publish(self) -> None:
         status, last = self.status(), self._coordinator.last
         file = self._keeper.current.metrics_file
-        shown = (status, last and (last.state.number, last.state.result), file)
+        shown = (
+            replace(status, seconds_left=0),
+            last and (last.state.number, last.state.result),
+            file,
+        )
         if shown != self._published or self._host.writer.failed:
             self._published = shown
             self._notifier.send(f"STATUS={status.summary}")

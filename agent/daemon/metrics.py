@@ -44,6 +44,13 @@ class _Snapshot:
         yield _gauge(
             "settings_valid", "Whether the settings file is good.", status.settings == "ok"
         )
+        yield _gauge("reboot_required", "Whether an update awaits one.", status.reboot_required)
+        if status.waiting_since:
+            about = "When the planned request in hand began."
+            yield _gauge("waiting_start_time_seconds", about, status.waiting_since)
+        if status.oldest_slot_since:
+            about = "When the oldest of the cluster's reboot slots was taken."
+            yield _gauge("slot_start_time_seconds", about, status.oldest_slot_since)
         if not last:
             return
         started = last.state.started

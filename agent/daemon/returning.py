@@ -17,6 +17,7 @@ from agent.daemon.services import HostServices
 from agent.drain.kubelet import KubeletOwner
 from agent.host.kubelet.discovery import discover
 from agent.kube.cluster import KubeletReport
+from agent.kube.slots import Slots
 from agent.system.waiting import now, until_deadline
 
 LONGEST_PAUSE = 5.0
@@ -90,21 +91,25 @@ async def _kubelet_report(adapters: Adapters, boot_id: str) -> KubeletReport | N
         return None
 
 
-async def restore_node(adapters: Adapters) -> None:
+async def restore_node(adapters: Adapters, *, undo_all: bool) -> bool:
+    """Whether the cordon stays, as root asked."""
     try:
-        undone = await adapters.cluster.restore()
+        undone, stays = await adapters.cluster.restore(undo_all=undo_all)
     except ApiRefusedError as error:
         if error.status != 404:
             raise
-        return  # it is not registered, and so not cordoned
+        return False  # it is not registered, and so not cordoned
     if undone:
         message = f"Removed the {' and the '.join(undone)} from the Node"
         log.info(message, kind=Kind.NODE_RETURNED)
         with contextlib.suppress(ApiError):
             await adapters.cluster.post_event("NodeReturned", message, warning=False)
+    return stays
 
 
-async def return_without_daemon(host: HostServices, settings: Settings, seconds: float) -> None:
+async def return_without_daemon(
+    host: HostServices, settings: Settings, seconds: float, *, undo_all: bool
+) -> None:
     """Before the package goes, or when the agent refuses to start.
 
     `seconds` is how long to keep trying the API server.
@@ -121,9 +126,12 @@ async def return_without_daemon(host: HostServices, settings: Settings, seconds:
             record.state.enter(Phase.IDLE)
             save_report(host, record)
             host.progress.clear()
-            await host.hooks.run("resume", record.state.trigger, settings.hook_timeout)
+            await host.hooks.run("resume", record, settings.hook_timeout)
+            if settings.max_unavailable and record.state.boot_id == host.boot_id:
+                with contextlib.suppress(ApiError):  # docs/reboots.md says how to free it by hand
+                    await until_deadline(now() + 5, Slots(adapters.client).give_back(lambda: True))
         if layout.kubeconfig and not await until_deadline(
-            now() + seconds, retry_forever(lambda: restore_node(adapters))
+            now() + seconds, retry_forever(lambda: restore_node(adapters, undo_all=undo_all))
         ):
             hint = "If the node is still cordoned, run 'kubectl uncordon' for it."
             raise ApiError("the API server did not answer, so the Node is as it was", hint)

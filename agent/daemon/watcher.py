@@ -12,7 +12,7 @@ import structlog
 
 from agent.core.errors import HostError
 from agent.core.events import Kind
-from agent.core.phases import Trigger
+from agent.core.phases import Action, Trigger
 from agent.core.settings import Settings
 from agent.core.text import seconds
 from agent.host.paths import Paths
@@ -84,6 +84,13 @@ class ShutdownWatcher:
         self._shutting_down = False
         self.lock.release_after(None)
         self.review()
+
+    async def blockers(self) -> list[str]:
+        return await self._logind.blockers()
+
+    async def shut_down(self, action: Action) -> None:
+        log.info(f"Asking logind for the {action}", kind=Kind.SHUTDOWN_ASKED)
+        await self._logind.shut_down(action)
 
     async def host_is_stopping(self) -> bool:
         """False also if systemd cannot be asked."""

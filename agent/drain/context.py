@@ -29,7 +29,7 @@ class Drain:
         self, ports: Ports, settings: Settings, record: Record, kubelet: KubeletOwner
     ) -> None:
         self.ports = ports
-        self.settings = settings
+        self.settings = settings = settings.unhurried() if record.state.patient else settings
         self.record = record
         self.state = record.state
         self.scale = min(1, self.state.plan_limit / settings.wanted)

@@ -10,7 +10,7 @@ from agent.core.plan import Method
 from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN
 from agent.drain.api import Request
 from agent.drain.context import PodTermination
-from agent.drain.move import hold_kubelet, wait_for_replacement, wait_out_pause
+from agent.drain.move import has_to_wait, hold_kubelet, wait_for_replacement, wait_out_pause
 from agent.drain.steps import set_grace
 from agent.drain.stop import AFTER_HOOK, all_exited, running, stop_in_place, terminate
 from agent.system.waiting import first_done, now, sleep_until, until_deadline
@@ -109,6 +109,8 @@ async def _try_to_evict(task: PodTermination) -> bool:
             entry.method = Method.STOP
             task.save()
         return False
+    finally:
+        entry.refusal = ""
     entry.deleted = True
     task.save()
     return True
@@ -135,18 +137,20 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
 
 async def _evict_patiently(task: PodTermination, patience_at: float) -> EvictionRefusedError | None:
     """Returns the refusal that still stands at `patience_at`, if one does."""
-    window, entry, announced = task.window, task.entry, False
+    window, entry = task.window, task.entry
     while not task.is_going():
         try:
-            await hold_kubelet(task.drain, [task])
-            await send_eviction(task)
-        except EvictionRefusedError as refusal:
+            await _offer_eviction(task)
+        except ApiError as refusal:
             task.drain.pause.release(entry.uid)  # the other pods must not wait for a budget
-            if now() >= patience_at:
+            # A request that can wait also waits out a server that is lost or failing.
+            if not (isinstance(refusal, EvictionRefusedError) or task.drain.state.patient):
+                raise
+            if now() >= patience_at and isinstance(refusal, EvictionRefusedError):
                 return refusal
-            if not announced:
-                announced = True
+            if not entry.refusal:
                 task.warn(Kind.BUDGET_WAITING, f"eviction refused, so waiting: {refusal}")
+            entry.refusal = refusal.message
         else:
             return None
         await sleep_until(min(now() + _RETRY, patience_at))
@@ -157,6 +161,15 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
     if task.pod.persistent and not entry.volumes:
         entry.volumes = task.drain.ports.volumes.attachments(task.pod)
     return None
+
+
+async def _offer_eviction(task: PodTermination) -> None:
+    drain = task.drain
+    if task.entry.refusal and has_to_wait(task) and not drain.pause.active:
+        # A wait can last hours, so the kubelet is paused only once the budget seems to allow it.
+        await drain.api.call(lambda: drain.ports.cluster.try_eviction(task.pod))
+    await hold_kubelet(drain, [task])
+    await send_eviction(task)
 
 
 async def _ended_by_kubelet(task: PodTermination) -> _Ending:

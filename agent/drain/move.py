@@ -49,10 +49,18 @@ def has_to_wait(task: PodTermination) -> bool:
 
 async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     """Have the kubelet paused for those that have to wait, unless that would harm another pod."""
-    # A pause between a pod's hook and its signal would come out of its grace.
-    busy = any(e.began_at and e.uid not in drain.finished for e in drain.record.pods.values())
-    if drain.kubelet_is_working and (drain.pause.active or not busy):
-        await drain.pause.hold([task.entry.uid for task in tasks if has_to_wait(task)])
+    waiting = [task.entry.uid for task in tasks if has_to_wait(task)]
+
+    def would_harm() -> bool:
+        """A pause between a pod's hook and its signal would come out of its grace."""
+        entries = drain.record.pods.values()
+        # One that has ended may still need the kubelet to unmount its volumes.
+        unfinished = (entry for entry in entries if entry.uid not in drain.finished)
+        stopping = any(e.began_at and (e.ended_at is None or e.volumes) for e in unfinished)
+        return stopping and not drain.pause.active
+
+    if waiting and drain.kubelet_is_working and not would_harm():
+        await drain.pause.hold(waiting)
 
 
 async def pause_for_movers(drain: Drain, tasks: Sequence[PodTermination]) -> None:

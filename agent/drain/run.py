@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -10,25 +9,24 @@ import structlog
 
 from agent.core.errors import HostError
 from agent.core.events import Kind
-from agent.core.phases import Phase
-from agent.core.plan import Step, regular_evictions
+from agent.core.phases import Phase, Trigger
+from agent.core.plan import Step
 from agent.core.record import Outcome, Result
-from agent.core.roles import API_SERVER, Role, control_plane_rank
-from agent.core.text import count, seconds, some_of
-from agent.core.timetable import Window
+from agent.core.text import seconds
+from agent.drain.accounting import account_for_arrivals, account_for_every_pod
 from agent.drain.context import Drain, PodTermination
 from agent.drain.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.kubelet import KubeletOwner
+from agent.drain.last_calls import finish_before_freeze, finish_before_step
 from agent.drain.move import find_services, pause_for_movers
 from agent.drain.release import remove_evicted_object, wait_for_kubelet_reports
-from agent.drain.steps import PendingSteps, entry_for, running_step
-from agent.drain.termination import close_vanished, confirm_presumed, give_up, terminate_all
+from agent.drain.steps import PendingSteps, running_step
+from agent.drain.termination import close_vanished, confirm_presumed, terminate_all
 from agent.system.waiting import first_done, now, until_deadline
 
 CORDON_WAIT = 5.0
 LEASE_EVERY = 5.0
-LAST_LOOK = 0.5  # at the runtime, for pods that the report must not leave out
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
 log = structlog.get_logger()
@@ -117,7 +115,8 @@ class _Phases:
     async def stop_in_place(self) -> None:
         """Stop the kubelet, which would restart them, and then every other pod."""
         if self._drain.ports.api_inside_kubelet():
-            await self._finish_with_api_before_freeze()
+            running = await self._kubelet.is_running()
+            await finish_before_freeze(self._drain, self._pending, reachable=running)
         await self._kubelet.stop()
         await first_done(self._stop_remaining_pods(), self._kubelet.keep_stopped())
 
@@ -126,16 +125,16 @@ class _Phases:
         timetable = self._pending.timetable
         if self._out_of_time:
             log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
-        await self._account_for_every_pod()
-        if not state.concluded:
+        await account_for_every_pod(drain, self._pending, out_of_time=self._out_of_time)
+        if not (state.concluded or (state.patient and state.intent.action)):  # its shutdown will
             state.concluded = True
             drain.save()
             limit = min(drain.settings.hook_timeout, timetable.give_up_at - now())
-            await drain.ports.hooks.run("post-drain", state.trigger, limit)
+            await drain.ports.hooks.run("post-drain", record, limit)
         await drain.background.finish(timetable.release_at)
         await drain.api.flush(timetable.give_up_at)
         if not state.whole:
-            self._account_for_arrivals()
+            account_for_arrivals(drain, self._pending)
         blind = self._out_of_time and not record.pods and not drain.ports.watch.live
         state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
         summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
@@ -151,7 +150,10 @@ class _Phases:
     def _mark_node(self) -> asyncio.Task[object]:
         """In any phase: the process before this one may have died before it could."""
         drain, cluster, settings = self._drain, self._drain.ports.cluster, self._drain.settings
-        why = "The node is shutting down" if self._state.shutting_down else "Root asked for a drain"
+        state = self._state
+        why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
+        if reason := state.intent.reason:
+            why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
         first_time, exclude = not self._state.prepared, settings.exclude_from_load_balancers
 
         def after_cordon(cordoning: asyncio.Task[object]) -> None:
@@ -162,7 +164,8 @@ class _Phases:
 
         async def cordon(delay: float) -> None:
             await asyncio.sleep(delay)
-            await cluster.cordon(unschedulable=settings.evict, exclude=exclude)
+            stay = state.intent.stay_cordoned
+            await cluster.cordon(unschedulable=settings.evict, exclude=exclude, stay=stay)
 
         async def cordon_surely() -> None:
             """A request can vanish on a dead connection, and every eviction depends on this one."""
@@ -179,7 +182,7 @@ class _Phases:
         drain.save()
         began_at, plan = now(), self._pending.plan
         most = (plan.steps[0].guarantee if plan.steps else plan.total) / 2
-        await drain.ports.hooks.run("pre-drain", state.trigger, min(settings.hook_timeout, most))
+        await drain.ports.hooks.run("pre-drain", drain.record, min(settings.hook_timeout, most))
         if settings.settle_time and not drain.api.lost:
             settle = min(settings.settle_time, most)
             log.info(f"Giving load balancers {seconds(settle)} to take the node out")
@@ -237,75 +240,7 @@ class _Phases:
             await pending.look_again()
             if not (steps := pending.steps()):
                 return
-            await self._finish_with_api_before(steps)
+            await finish_before_step(drain, pending, steps)
             with running_step(drain, pending.timetable, steps[0], steps[1:]) as tasks:
                 await find_services(drain, tasks)
                 await terminate_all(tasks, evict_and_stop_in_place)
-
-    async def _finish_with_api_before_freeze(self) -> None:
-        """On k3s, pausing the kubelet takes the API server away for the rest of the drain."""
-        drain, cluster, steps = self._drain, self._drain.ports.cluster, self._pending.steps()
-        if await self._kubelet.is_running():
-            for entry in drain.record.pods.values():
-                remove_evicted_object(drain, entry)
-            for step in steps:
-                for pod in step.pods if step.role is not Role.CONTROL_PLANE else ():
-                    if pod.in_api:
-                        mark = functools.partial(cluster.mark_not_ready, pod)
-                        drain.api.update("mark a pod not ready", mark)
-            await self._flush_before(steps)
-        await self._close_api("the way to it is inside the paused kubelet")
-
-    async def _finish_with_api_before(self, steps: Sequence[Step]) -> None:
-        """The next step may stop the API server, or the network that leads to it."""
-        step = steps[0]
-        serves_api = step.role is Role.CONTROL_PLANE and any(
-            (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods
-        )
-        if serves_api or step.role is Role.NETWORK:
-            await self._flush_before(steps)
-        if serves_api:
-            await self._close_api("its pods are being stopped")
-
-    async def _flush_before(self, steps: Sequence[Step]) -> None:
-        until = self._pending.timetable.slack_until(steps)
-        await self._drain.background.finish(until)
-        await self._drain.api.flush(until)
-
-    async def _close_api(self, reason: str) -> None:
-        self._drain.api.warn_of_unsent()
-        await self._drain.api.close(reason)
-
-    async def _account_for_every_pod(self) -> None:
-        """A pod that still runs goes on record as unknown, whether or not its step came."""
-        drain, pending, record = self._drain, self._pending, self._drain.record
-        if self._out_of_time:
-            # Past the deadline the lock has gone anyway, and a true report is all that is left.
-            overdue, release_at = now() > self._state.deadline_at, pending.timetable.release_at
-            until = now() + LAST_LOOK if overdue else min(now() + LAST_LOOK, release_at)
-            await until_deadline(until, pending.look_again())
-        for step in pending.steps():
-            for pod in step.pods:
-                if pod.local_uid not in record.pods:
-                    entry_for(drain, step, len(record.steps), Window(now(), 0, now(), now()), pod)
-        for entry in record.pods.values():
-            if entry.ended_at is None:
-                give_up(drain, entry, "the time ran out")
-
-    def _account_for_arrivals(self) -> None:
-        """They have got past the cordon. If they were evicted, their replacements would too."""
-        drain, record = self._drain, self._drain.record
-        present = regular_evictions(drain.ports.watch.pods.values(), drain.settings)
-        if not (arrived := [pod for pod in present if pod.local_uid not in record.pods]):
-            return
-        names = some_of([pod.ref for pod in arrived])
-        message = f"{count(len(arrived), 'pod')} arrived during the drain, and stayed: {names}"
-        log.warning(f"{message}. Was the cordon lifted?", kind=Kind.DEGRADED)
-        self._pending.admit_arrivals()
-        for step in self._pending.steps():
-            for pod in step.pods:
-                if pod in arrived:
-                    window = Window(now(), step.most, now(), now())
-                    entry = entry_for(drain, step, len(record.steps), window, pod)
-                    entry.add_note("it arrived during the drain, and was left running")
-                    drain.save(entry)

@@ -8,11 +8,14 @@ import structlog
 
 from agent.core.errors import HostError
 from agent.core.events import Kind
-from agent.core.record import Trigger
+from agent.core.record import Record
+from agent.core.text import printable
 from agent.host.paths import Paths
 from agent.system.processes import run_on_host
 
 _LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
+_OF_A_REBOOT = ("waiting", "gave-up", "back")
+_BEFORE = ("waiting", "pre-drain")
 
 log = structlog.get_logger()
 
@@ -21,13 +24,22 @@ class Hooks:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
 
-    async def run(self, phase: str, trigger: Trigger, seconds: float) -> None:
+    async def run(self, phase: str, record: Record, seconds: float) -> None:
         """In name order, all within `seconds`. A failure is reported, and stops nothing."""
+        state = record.state
+        outcome = "" if phase in _BEFORE else state.gave_up or record.summary()
         loop = asyncio.get_running_loop()
         ends_at = loop.time() + seconds
-        found = sorted((self._paths.etc / f"{phase}.d").glob("[!.]*"))
+        folder = "reboot" if phase in _OF_A_REBOOT else phase
+        found = sorted((self._paths.etc / f"{folder}.d").glob("[!.]*"))
         hooks = [hook for hook in found if not hook.name.endswith(_LEFTOVERS)]
-        environment = {"NODEGRACE_PHASE": phase, "NODEGRACE_TRIGGER": trigger.value}
+        environment = {
+            "NODEGRACE_PHASE": phase,
+            "NODEGRACE_TRIGGER": state.trigger.value,
+            "NODEGRACE_CAUSE": str(state.cause),
+            "NODEGRACE_REASON": printable(state.intent.reason),
+            "NODEGRACE_OUTCOME": printable(outcome),
+        }
         for hook in hooks:
             try:
                 _require_safe(hook)

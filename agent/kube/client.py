@@ -129,14 +129,17 @@ class Client:
 
 
 def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiRefusedError:
-    message, causes = str(response.reason), []
+    message, causes, detail = str(response.reason), [], ""
     with contextlib.suppress(ValueError, LookupError, TypeError):  # a proxy's answer is no Status
         status = json.loads(body)
         message = str(status["message"]).rstrip(".") or message
         causes = [str(cause["reason"]) for cause in status["details"]["causes"]]
+        detail = str(status["details"]["causes"][0]["message"])
     after = response.headers.get("Retry-After", "")
     seconds = float(after) if after.isdecimal() else 0
-    return ApiRefusedError(response.status, message, tuple(causes), seconds)
+    refusal = ApiRefusedError(response.status, message, tuple(causes), seconds)
+    refusal.detail = detail
+    return refusal
 
 
 @contextlib.contextmanager

@@ -21,8 +21,9 @@ EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 # The marks live on the Node, so that undoing needs nothing from this host's disk.
 CORDON_MARK = "nodegrace.io/cordoned"
 EXCLUSION_MARK = "nodegrace.io/excluded-from-load-balancers"
+STAY_MARK = "nodegrace.io/stay-cordoned"
 
-_MARKS = {CORDON_MARK, EXCLUSION_MARK}
+_MARKS = {CORDON_MARK, EXCLUSION_MARK, STAY_MARK}
 _CONFLICT = 409
 _TRIES = 5
 _GIVE_WAY = 0.02  # lets the first eviction have the one open connection
@@ -88,18 +89,19 @@ class Cluster:
         node = await self.node()
         if not node["metadata"].get("annotations", {}).keys() & _MARKS:
             return None
-        status = node.get("status", {})
-        ready = {c["type"]: c["status"] for c in status.get("conditions", [])}.get("Ready")
-        if ready == "Unknown" or (status.get("nodeInfo", {}).get("bootID") or boot_id) != boot_id:
-            return KubeletReport.NONE_YET
-        return KubeletReport.NOT_READY if ready == "False" else KubeletReport.READY
+        return _kubelet_report(node, boot_id)
 
-    async def cordon(self, *, unschedulable: bool, exclude: bool) -> None:
+    async def is_ready(self, boot_id: str) -> bool:
+        return _kubelet_report(await self.node(), boot_id) is KubeletReport.READY
+
+    async def cordon(self, *, unschedulable: bool, exclude: bool, stay: bool = False) -> None:
         """Marks what it changes. What somebody else had set stays theirs."""
 
         def patch(node: Json) -> Json:
             change = _blank()
-            if unschedulable and not node["spec"].get("unschedulable"):
+            if stay:
+                change["metadata"]["annotations"][STAY_MARK] = _now()
+            if (unschedulable or stay) and not node["spec"].get("unschedulable"):
                 change["spec"]["unschedulable"] = True
                 change["metadata"]["annotations"][CORDON_MARK] = _now()
             if exclude and EXCLUSION not in node["metadata"].get("labels", {}):
@@ -118,13 +120,21 @@ class Cluster:
         condition = _condition(CONDITION, "True", "NodeShutdown", message)
         await self._patch_conditions(await self._node_path(), [condition])
 
-    async def restore(self) -> list[str]:
-        """Undo `cordon` and `set_condition`, and say what there was to undo."""
+    async def restore(self, *, undo_all: bool = False) -> tuple[list[str], bool]:
+        """Undo `cordon` and `set_condition`. Says what it undid, and whether the cordon stays."""
         undone: list[str] = []
+
+        def stays(node: Json) -> bool:
+            asked = STAY_MARK in node["metadata"].get("annotations", {})
+            return asked and not undo_all and bool(node["spec"].get("unschedulable"))
 
         def patch(node: Json) -> Json:
             change, marks = _blank(), node["metadata"].get("annotations", {})
             undone.clear()
+            if stays(node):
+                return change
+            if STAY_MARK in marks:
+                change["metadata"]["annotations"][STAY_MARK] = None
             if CORDON_MARK in marks:
                 change["metadata"]["annotations"][CORDON_MARK] = None
                 if node["spec"].get("unschedulable") and not _cordoned_by_another(node):
@@ -141,7 +151,11 @@ class Cluster:
             gone = {"type": CONDITION, "$patch": "delete"}
             await self._patch_conditions(await self._node_path(), [gone])
             undone.append("shutdown condition")
-        return undone
+        return undone, stays(node)
+
+    async def try_eviction(self, pod: Pod) -> None:
+        """Raises as `evict` would, and changes nothing."""
+        await Cluster(self._client, dry_run=True).evict(pod, pod.grace or 1)
 
     async def evict(self, pod: Pod, grace: int) -> None:
         """Raises EvictionRefusedError if a budget or a webhook forbids it."""
@@ -158,7 +172,9 @@ class Cluster:
             two_budgets = error.status == 500 and "PodDisruptionBudget" in error.message
             by_budget = two_budgets or "DisruptionBudget" in error.causes
             if by_budget or _DENIAL.search(error.message):
-                raise EvictionRefusedError(error.message, by_budget=by_budget) from error
+                raise EvictionRefusedError(
+                    error.detail or error.message, by_budget=by_budget
+                ) from error
             raise
 
     async def delete(self, pod: Pod, grace: int) -> None:
@@ -240,6 +256,14 @@ class Cluster:
         options: Json = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
         # With a body, a DELETE ignores its query.
         return {**options, "dryRun": ["All"]} if self._dry_run else options
+
+
+def _kubelet_report(node: Json, boot_id: str) -> KubeletReport:
+    status = node.get("status", {})
+    ready = {c["type"]: c["status"] for c in status.get("conditions", [])}.get("Ready")
+    if ready == "Unknown" or (status.get("nodeInfo", {}).get("bootID") or boot_id) != boot_id:
+        return KubeletReport.NONE_YET
+    return KubeletReport.NOT_READY if ready == "False" else KubeletReport.READY
 
 
 def _cordoned_by_another(node: Json) -> bool:

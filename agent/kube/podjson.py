@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from agent.core.documents import parse_documents
 from agent.core.errors import InputError
-from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod, PodStatus
+from agent.core.pods import CRITICAL_PRIORITY, HOLD_ANNOTATIONS, ROLE_ANNOTATION, Pod, PodStatus
 from agent.core.services import Service
 
 MAX_DUMP_BYTES = 32 * 1024 * 1024
@@ -116,6 +116,7 @@ def parse_pod(item: object) -> Pod:
         labels=_texts(item, "metadata.labels"),
         sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
         status=_status(item),
+        held=any(annotations.get(key, "").lower() == "true" for key in HOLD_ANNOTATIONS),
     )
 
 

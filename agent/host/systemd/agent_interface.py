@@ -17,6 +17,7 @@ DENIED = "org.freedesktop.DBus.Error.AccessDenied"
 RESUME_WAIT = 20.0  # how long Resume waits for the node to be put back
 
 _ABSENT = ("ServiceUnknown", "NameHasNoOwner", "NoReply")
+_VERBS = {"DrainWithOptions": "drain", "Pending": "wait"}
 _START_IT = "See 'systemctl status nodegrace', and start it with 'systemctl start nodegrace'."
 
 
@@ -34,6 +35,16 @@ async def read_status(bus: Bus) -> Status:
 
 async def request_drain(bus: Bus, *, whole: bool, deadline: float | None) -> None:
     await _call(bus, AGENT, "Drain", "bt", whole, round((deadline or 0) * 1e6))
+
+
+async def request_with_options(
+    bus: Bus, method: str, flags: list[str], deadline: float | None, reason: str
+) -> None:
+    await _call(bus, AGENT, method, "asts", flags, round((deadline or 0) * 1e6), reason)
+
+
+async def read_pending(bus: Bus, *, pods: bool) -> list[str]:
+    return list((await _call(bus, AGENT, "Pending", "b", pods))[0])
 
 
 async def request_resume(bus: Bus) -> str:
@@ -58,7 +69,9 @@ async def _call(bus: Bus, target: Target, member: str, signature: str, *body: ob
         return await bus.call(target, member, signature, *body, wait=RESUME_WAIT + 5)
     except BusCallError as error:
         if error.name == DENIED:
-            raise NeedsRootError(f"only root may {member.lower()}", "Use sudo.") from error
+            raise NeedsRootError(
+                f"only root may {_VERBS.get(member, member.lower())}", "Use sudo."
+            ) from error
         if error.name.endswith(_ABSENT):
             raise NotRunningError("the agent is not running", _START_IT) from error
         raise

@@ -1,5 +1,6 @@
 """logind: inhibitor locks, their time limit and the shutdown signal."""
 
+from agent.core.phases import Action
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, Target
 
 LOGIND = Target(
@@ -56,3 +57,16 @@ class Logind:
             for what, who, _why, mode, uid, _pid in locks
             if "shutdown" in what.split(":") and mode == "delay" and uid == 0
         ]
+
+    async def blockers(self) -> list[str]:
+        """Who forbids a shutdown, as a package manager does. logind lets root override them."""
+        [locks] = await self._bus.call(LOGIND, "ListInhibitors")
+        return [
+            who
+            for what, who, _why, mode, _uid, _pid in locks
+            if "shutdown" in what.split(":") and mode.startswith("block")
+        ]
+
+    async def shut_down(self, action: Action) -> None:
+        interactive = False
+        await self._bus.call(LOGIND, action.method, "b", interactive)

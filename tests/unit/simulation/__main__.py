@@ -1,19 +1,23 @@
-"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds, or tells one's story."""
+"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds, or tells one's story.
+
+Every tenth seed is a planned reboot.
+"""
 
 import gc
 import sys
 from collections import Counter
 
-from tests.unit.simulation.promises import broken
-from tests.unit.simulation.scenario import make_scenario
-from tests.unit.simulation.story import play
+from tests.unit.simulation import planned, promises, scenario, story
 
 first, number = map(int, [*sys.argv[1:], 1][:2])
 tally = Counter()
 gc.freeze()
 gc.set_threshold(50_000)  # by default, collecting takes a good part of the time
 for seed in range(first, first + number):
-    evidence = play(make_scenario(seed))
+    if seed % 10 == 9:
+        evidence, broken = planned.play(planned.make_scenario(seed)), planned.broken
+    else:
+        evidence, broken = story.play(scenario.make_scenario(seed)), promises.broken
     if number == 1:
         print(evidence)
     for promise, ways in broken(evidence).items():

@@ -46,6 +46,7 @@ def simulated_host():
         "agent.daemon.main.Inventory": lambda *_: _unit().inventory,
         "agent.daemon.main.Metrics": lambda *_: SimpleNamespace(publish=_unit().publish),
         "agent.daemon.main.cgroup_version": lambda _: 2,
+        "agent.daemon.main.is_flagged": lambda _: False,
         "agent.daemon.main.return_without_daemon": _nothing_async,
         "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
         "agent.host.systemd.logind_limit.ask_for": _nothing,
@@ -173,6 +174,7 @@ class AgentUnit:
 
     def _make_inventory(self, systemd):
         adapters = SimpleNamespace(
+            client=self._api,
             cluster=Cluster(self._api),
             why_unreachable=self._api.why_unreachable,
             api_inside_kubelet=lambda: self._world.scenario.one_unit,

@@ -35,6 +35,7 @@ class Api:
         self.watch = self.kubelet = None
         self.services = Services(world, self)
         self.on_delete = lambda: None
+        self.lock = {"metadata": {"resourceVersion": 0}, "data": {}}
         self.graces = {}  # of the deleted pods
         self._migrating = set()
         self._own_servers = [
@@ -101,7 +102,8 @@ class Api:
 
         def land():
             try:
-                result = self._serve(method, path.split("/")[3:], body)
+                serve = self._serve_lock if "configmaps" in path else self._serve
+                result = serve(method, path.split("/")[3:], body)
             except ApiRefusedError as refusal:
                 result = refusal
             world.later(one_way, unless_lost, finish, result)
@@ -132,14 +134,25 @@ class Api:
             case _, ["namespaces", _, "pods", name, *_] if name not in self.pods:
                 raise ApiRefusedError(403, "no relationship found between node and this object")
             case "POST", ["namespaces", _, "pods", name, "eviction"]:
-                self._admit_eviction(self._world.tenants[name])
-                self._delete(name, body["deleteOptions"]["gracePeriodSeconds"], "evicted")
+                self._evict(name, body["deleteOptions"])
             case "DELETE", ["namespaces", _, "pods", name]:
                 tenant = self._world.tenants[name]
                 if tenant.undeletable and now() < tenant.webhook_until:
                     raise ApiRefusedError(400, DENIED)
                 self._delete(name, body["gracePeriodSeconds"], "forced")
         return {}
+
+    def _serve_lock(self, method, _path, body):
+        if method == "PATCH":
+            if body["metadata"] != self.lock["metadata"]:
+                raise ApiRefusedError(409, "the object has been modified")
+            self.set_slots(**body["data"])
+        return copy(self.lock)
+
+    def set_slots(self, **holders):
+        _merge(self.lock["data"], holders)
+        self.lock["metadata"]["resourceVersion"] += 1
+        self._world.note("slots", detail=" ".join(sorted(self.lock["data"])))
 
     def _patch_node(self, patch):
         if patch["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
@@ -149,6 +162,11 @@ class Api:
         if "unschedulable" in patch["spec"]:
             what = "cordon" if patch["spec"]["unschedulable"] else "uncordon"
             self._world.note(what, detail=self.node["status"]["nodeInfo"]["bootID"], by="agent")
+
+    def _evict(self, name, options):
+        self._admit_eviction(self._world.tenants[name])
+        if "dryRun" not in options:
+            self._delete(name, options["gracePeriodSeconds"], "evicted")
 
     def _admit_eviction(self, tenant):
         name = tenant.pod.name

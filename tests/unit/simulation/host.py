@@ -23,8 +23,11 @@ class Host:
         self.world, self.kubelet = world, kubelet
         self.boot_id, self.settings_file = "first", world.scenario.settings
         self.preparing = self.stopping = self.restart_asked = False
-        self.limit = world.scenario.limit if world.scenario.trigger == "logind" else None
+        self.limit = (
+            world.scenario.limit if world.scenario.trigger in ("logind", "reboot") else None
+        )
         self.lock, self.store = Lock(world), Store()
+        self.reboot_asked = asyncio.Event()
 
     def load_settings(self, *_):
         if self.settings_file == BAD_FILE:
@@ -42,9 +45,9 @@ class Host:
         else:
             self.kubelet.start_unit()
 
-    async def run(self, phase, _trigger, seconds):
+    async def run(self, phase, record, seconds):
         """The operator's hooks."""
-        self.world.note(f"run {phase}")
+        self.world.note(f"run {phase}", detail=record.state.gave_up)
         await take(max(0, min(seconds, self.world.scenario.hook_takes)))
 
 
@@ -139,6 +142,10 @@ class Bus:
                 raise HostError("the operation is already running")
             case "StartUnit" | "RestartUnit", unit:
                 self._host.start_unit(unit)
+            case "Reboot", _:
+                self._world.note("ask for the reboot")
+                self._host.preparing = True
+                self._host.reboot_asked.set()
             case "StopUnit", _:
                 self._host.kubelet.stop_unit()
         answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": [], "RequestName": 1}

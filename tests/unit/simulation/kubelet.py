@@ -88,7 +88,7 @@ class Kubelet:
             return
         for name, pod in self._api.pods.items():
             tenant = self._world.tenants.get(name)
-            if not tenant or name in self._ending:
+            if not tenant or name in self._ending or pod.status.finished:
                 continue
             boxes = [self._world.boxes.get(each) for each in tenant.pod.status.container_ids]
             exited = [box for box in boxes if box and box.gone.is_set()]

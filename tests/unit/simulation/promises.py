@@ -24,7 +24,7 @@ TOUCHES = ("hook", "term", "kill", "delete")
 NOTICE = 2.5  # to poll logind, perhaps after a crash, and for a request under way to land
 
 
-def _tenants(evidence):
+def tenants_of(evidence):
     return {tenant.pod.name: tenant for tenant in evidence.scenario.tenants}
 
 
@@ -32,7 +32,7 @@ def _by_agent(evidence, *kinds):
     return [each for each in evidence.happenings(*kinds) if each.by == "agent"]
 
 
-def _first(evidence, *kinds):
+def first(evidence, *kinds):
     return min((each.at for each in evidence.happenings(*kinds)), default=NEVER)
 
 
@@ -57,7 +57,7 @@ def _undisturbed(evidence):
     deaf = scenario.has("bus-lost") and scenario.crashes
     absent = evidence.happenings("lose the log", "freeze the agent") or deaf
     # An agent that is killed just as systemd stops it is not started again.
-    stopped_at, ends_at = _first(evidence, "systemd stops"), TRIGGER_AT + scenario.available
+    stopped_at, ends_at = first(evidence, "systemd stops"), TRIGGER_AT + scenario.available
     for crash in evidence.happenings("crash"):
         absent = absent or abs(crash.at - stopped_at) < 0.6 or crash.at > ends_at - 1.5
         # logind does not say when its limit began, so an agent that missed the signal is late.
@@ -104,7 +104,7 @@ def _time_enough(evidence):
 
 
 def critical_pods_go_last(evidence):
-    tenants = _tenants(evidence)
+    tenants = tenants_of(evidence)
     if evidence.happenings("freeze the agent", "resume", "lose the log"):
         return
     touches = [each for each in _by_agent(evidence, *TOUCHES) if tenants[each.pod].pod.critical]
@@ -131,9 +131,9 @@ def the_host_is_released_in_time(evidence):
 
 
 def nothing_is_drained_unasked(evidence):
-    scenario, tenants, earlier = evidence.scenario, _tenants(evidence), evidence.scenario.earlier
-    ended_at = _first(evidence, "cancel", "power off")
-    unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == _first(evidence, "cancel")
+    scenario, tenants, earlier = evidence.scenario, tenants_of(evidence), evidence.scenario.earlier
+    ended_at = first(evidence, "cancel", "power off")
+    unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
         if not scenario.trigger or touch.at < scenario.begins_at:
@@ -156,7 +156,7 @@ def no_running_pod_is_called_gone(evidence):
 
 
 def only_replaceable_pods_are_deleted(evidence):
-    tenants = _tenants(evidence)
+    tenants = tenants_of(evidence)
     for deletion in evidence.happenings("delete", "remove"):
         if not _will_be_replaced(tenants[deletion.pod].pod):
             yield str(deletion)
@@ -167,7 +167,7 @@ def the_node_is_put_back(evidence):
         yield f"the Node had {evidence.marks_before}, and has {evidence.end.marks}"
     if not evidence.scenario.soft_reboot:
         for lifted in evidence.happenings("uncordon"):
-            if lifted.at > _first(evidence, "power off") + NOTICE and lifted.detail != "second":
+            if lifted.at > first(evidence, "power off") + NOTICE and lifted.detail != "second":
                 yield "the cordon was lifted before the kubelet had reported in"
 
 
@@ -228,7 +228,7 @@ def there_is_a_way_back(evidence):
     log_lost = evidence.happenings("lose the log")
     if end.kubelet_running != evidence.kubelet_ran and not (log_lost and end.kubelet_running):
         yield "the kubelet is not as it was"
-    going_down = _first(evidence, "systemd stops"), _first(evidence, "cancel", "power off")
+    going_down = first(evidence, "systemd stops"), first(evidence, "cancel", "power off")
     for harm in evidence.happenings("sweep", "detach"):
         if not going_down[0] <= harm.at <= going_down[1]:
             yield f"{harm}, on a node that is not going down"
@@ -243,7 +243,7 @@ def _first_step(evidence):
     steps = _plan(evidence, scenario.limit).steps
     if not steps or not _time_enough(evidence) or scenario.forged_mirror_of:
         return [], 0
-    pods = [_tenants(evidence)[uid] for uid in sorted(steps[0].to_evict)]
+    pods = [tenants_of(evidence)[uid] for uid in sorted(steps[0].to_evict)]
     hooks = min(scenario.hook_takes, scenario.settings.hook_timeout)
     seconds = steps[0].guarantee - max(hooks, scenario.settings.settle_time) - 2
     return [tenant for tenant in pods if not tenant.arrives_at], seconds
@@ -309,7 +309,7 @@ def the_kubelet_is_not_left_paused(evidence):
 def each_container_is_signalled_once(evidence):
     scenario = evidence.scenario
     # Once a drain is undone or forgotten, the kubelet rightly treats its pods as any others.
-    ended_at = _first(evidence, "cancel", "power off", "resume", "lose the log")
+    ended_at = first(evidence, "cancel", "power off", "resume", "lose the log")
     if not scenario.has("agent-frozen") and not (scenario.has("bus-lost") and scenario.crashes):
         yield from (str(each) for each in evidence.happenings("restart") if each.at < ended_at)
     # With the runtime gone, nothing can tell whether the kubelet's signal was sent.
@@ -325,10 +325,10 @@ def budgets_are_waited_for(evidence):
         if not refusals:
             yield f"{forced}, though its eviction was never refused"
         elif not scenario.earlier and not scenario.crashes and _api_is_well(evidence):
-            first = _plan(evidence, scenario.limit).steps[0]
-            own_step = forced.pod in first.to_evict and not scenario.has("agent-frozen")
+            step = _plan(evidence, scenario.limit).steps[0]
+            own_step = forced.pod in step.to_evict and not scenario.has("agent-frozen")
             # Hooks and load balancers may take half of the step.
-            if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < first.guarantee / 6:
+            if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < step.guarantee / 6:
                 yield f"{forced}, before a third of the step had passed"
 
 
@@ -357,7 +357,7 @@ def the_api_is_used_while_it_answers(evidence):
         gone = entry.deleted and entry.outcome is Outcome.EXITED and not entry.note
         listed = drained.objects.get(entry.uid)
         removable = listed and _will_be_replaced(listed) and not scenario.has(*RUNTIME_FAULTS)
-        if gone and removable and not _tenants(evidence)[entry.name].webhook_until:
+        if gone and removable and not tenants_of(evidence)[entry.name].webhook_until:
             yield f"the object of {entry.name} was left, and nothing says so"
 
 

@@ -42,6 +42,7 @@ class Tenant:
     unmount_raises: bool = False  # the agent's own attempt fails with an OSError
     arrives_at: float = 0
     calls_hang: bool = False  # the runtime never answers about it
+    ends_at: float = NEVER  # when its work is done, if it is a Job's or is held
     service: str | None = None
     placed_in: float = 1  # from its deletion until its replacement has an address
     ready_in: float = 5  # from then on
@@ -62,7 +63,7 @@ class Earlier:
 class Scenario:
     tenants: tuple
     settings: Settings = field(default_factory=Settings)
-    trigger: str | None = "logind"  # or systemd, evict or all
+    trigger: str | None = "logind"  # or systemd, evict, all or reboot
     limit: float | None = None  # logind's, or the caller's
     earlier: Earlier | None = None
     cancelled_at: float = NEVER
@@ -84,6 +85,11 @@ class Scenario:
     served_elsewhere: tuple = ()  # the Services that have a ready pod there already
     has_endpoints: bool = True  # False: the deprecated API is no longer served
     one_unit: bool = False  # as on k3s, the way to the API server is inside the kubelet's process
+    # For a planned reboot alone: what else happens and when, and until when the slot is another's.
+    second: tuple[str, float] | None = None
+    slot_taken_until: float = 0
+    deadline: float = 3600
+    flags: tuple = ()
     crowd: int = CROWD  # lowered, so that a few pods can stand for many
 
     @property

@@ -94,7 +94,7 @@ class Story:
             evidence.lock_held_at_trigger = self.host.lock.held
             self._countdown = list(scenario.crashes)
             self.world.note("trigger" if scenario.trigger else "no trigger")
-            await (self._shut_down() if scenario.shutdown else self._drain_by_hand())
+            await self._request()
             await asyncio.sleep(MENDED_AFTER)
             self._mend()
             await asyncio.sleep(SETTLED_AFTER)
@@ -108,6 +108,9 @@ class Story:
             return replace(evidence, diary=list(evidence.diary), log=list(evidence.log))
         finally:
             await loop.unwind()
+
+    async def _request(self):
+        await (self._shut_down() if self.scenario.shutdown else self._drain_by_hand())
 
     async def _set_up(self):
         scenario, world = self.scenario, self.world
@@ -304,7 +307,7 @@ class Story:
                 self.world.later(0, self.agent.crash)
 
 
-def play(scenario):
+def play(scenario, story=Story):
     loop = VirtualLoop(start=min(scenario.begins_at, TRIGGER_AT - 5) - 5)
 
     def add_time(_logger, _level, entry):
@@ -315,8 +318,9 @@ def play(scenario):
         capture_logs([add_time]) as log,
         simulated_host(),
         mock.patch("agent.drain.crowd.CROWD", scenario.crowd),
+        mock.patch("agent.daemon.leftovers.FEW", scenario.crowd),
     ):
         try:
-            return loop.run_until_complete(Story(scenario, Path(folder, "run"), log).play())
+            return loop.run_until_complete(story(scenario, Path(folder, "run"), log).play())
         finally:
             loop.close()

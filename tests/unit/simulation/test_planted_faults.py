@@ -151,7 +151,7 @@ PLANTED = [
     (
         "the_report_is_true",
         "the pods that no step came to are left out",
-        ("agent.drain.run._Phases._account_for_every_pod", _nothing),
+        ("agent.drain.run.account_for_every_pod", _nothing),
     ),
     (
         "the_report_is_true",

@@ -1,0 +1,1 @@
+"""Adapters for the clouds' warnings. Each is imported only if the settings turn it on."""

@@ -1,0 +1,69 @@
+"""EC2: spot interruptions and scheduled events, through IMDSv2."""
+
+import json
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from agent.notices.metadata import Metadata, MetadataError, Notice, Reader, understanding
+
+_TOKEN = "X-aws-ec2-metadata-token"
+_OVER = ("completed", "canceled")
+
+
+def readers(metadata: Metadata) -> list[Reader]:
+    service = _Service(metadata)
+    return [service.spot, service.scheduled]
+
+
+class _Service:
+    def __init__(self, metadata: Metadata) -> None:
+        self._metadata = metadata
+        self._headers: dict[str, str] | None = None
+
+    async def spot(self) -> list[Notice]:
+        with understanding():
+            if not (found := await self._read("spot/instance-action")):
+                return []
+            due = datetime.fromisoformat(found["time"]).timestamp()
+            return [Notice(f"AWS will {found['action']} this spot instance", due)]
+
+    async def scheduled(self) -> list[Notice]:
+        with understanding():
+            return [
+                Notice(
+                    f"AWS has scheduled {event['Code']}",
+                    parsedate_to_datetime(event["NotBefore"]).timestamp(),
+                )
+                for event in await self._read("events/maintenance/scheduled") or []
+                if event.get("State") not in _OVER
+            ]
+
+    async def _read(self, name: str) -> Any:
+        """None if there is no such item, which is how the service says that all is well."""
+        try:
+            try:
+                return await self._read_once(name)
+            except MetadataError as error:
+                if error.status != 401:
+                    raise
+                self._headers = None  # the token has expired
+                return await self._read_once(name)
+        except MetadataError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def _read_once(self, name: str) -> Any:
+        if (headers := self._headers) is None:
+            headers = self._headers = await self._new_token()
+        return json.loads((await self._metadata.ask(f"/latest/meta-data/{name}", headers)).text)
+
+    async def _new_token(self) -> dict[str, str]:
+        try:
+            lifetime = {f"{_TOKEN}-ttl-seconds": "21600"}
+            return {_TOKEN: (await self._metadata.ask("/latest/api/token", lifetime, "PUT")).text}
+        except MetadataError as error:
+            if error.status not in (403, 404, 405):
+                raise
+            return {}  # it speaks IMDSv1 only

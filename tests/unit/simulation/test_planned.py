@@ -1,0 +1,172 @@
+"""Planned reboots, and the requests that can come between."""
+
+import functools
+import itertools
+
+import pytest
+
+from agent.core.events import Kind
+from agent.core.pods import CRITICAL_PRIORITY
+from agent.core.record import Outcome, Replacement
+from agent.core.settings import Settings
+from tests.unit.simulation import planned, scenario
+from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Scenario
+from tests.unit.simulation.test_stories import CSI, lived, outcomes, when
+
+tenant = functools.partial(scenario.tenant, grace=30)
+WEB = tenant("web")
+JOB = tenant("job", controller="Job", restarts=False, ends_at=TRIGGER_AT + 300)
+NOTICES = Settings(notices={"aws": ""})
+QUICK = 60
+
+
+def play(*tenants, **options):
+    evidence = planned.play(Scenario(tenants, trigger="reboot", latency=0.001, **options))
+    assert not planned.broken(evidence), str(evidence)
+    return evidence
+
+
+def hooks(evidence):
+    return [each.what.removeprefix("run ") for each in evidence.diary if each.what[:4] == "run "]
+
+
+@pytest.mark.parametrize("work", [JOB, tenant("job", held=True, ends_at=TRIGGER_AT + 300)])
+def test_it_cordons_waits_for_the_work_evicts_and_reboots(work):
+    evidence = play(work, WEB, CSI)
+    assert when(evidence, "cordon") < 1
+    assert 300 < when(evidence, "delete", "web") < when(evidence, "ask for the reboot") < 304
+    assert not evidence.happenings("term", pod="job")
+    assert "default/job, with 1h left" in evidence.said(Kind.WAITING)[0]
+    assert hooks(evidence) == ["waiting", "pre-drain", "post-drain", "resume", "back"]
+
+
+@pytest.mark.parametrize(
+    "kind", [{}, {"controller": None}, {"controller": "DaemonSet", "priority": CRITICAL_PRIORITY}]
+)
+def test_a_pod_that_asks_for_600_seconds_gets_them(kind):
+    evidence = play(tenant("db", Behaviour("main", exits_after=599), grace=600, **kind), CSI)
+    assert lived(evidence, "db") == pytest.approx(599)
+
+
+def test_it_gives_up_if_logind_would_cut_a_grace():
+    evidence = planned.play(
+        Scenario(
+            (tenant("db", controller=None, grace=600),), trigger="reboot", limit=135, deadline=60
+        )
+    )
+    assert "only 2m15s, which would cut the grace of default/db" in evidence.record.state.gave_up
+    assert not evidence.happenings("term", "ask for the reboot")
+
+
+@pytest.mark.parametrize("kind", [{}, {"priority": CRITICAL_PRIORITY}, {"controller": None}])
+def test_it_gives_up_at_a_budget_and_leaves_the_node_as_it_was(kind):
+    evidence = play(tenant("web", budget_until=NEVER, **kind), deadline=600)
+    assert "/web (it would violate a budget" in evidence.record.state.gave_up
+    assert 600 <= when(evidence, "uncordon") < 601
+    assert not evidence.happenings("term", "delete", "ask for the reboot")
+    assert hooks(evidence)[-2:] == ["resume", "gave-up"]
+
+
+def test_a_long_wait_for_a_budget_does_not_keep_pausing_the_kubelet():
+    evidence = play(tenant("web", service="web", budget_until=TRIGGER_AT + 500))
+    assert len(evidence.happenings("pause the kubelet")) == 2
+    assert evidence.record.pods["web"].replacement is Replacement.READY
+
+
+def test_it_waits_for_the_slot_before_it_touches_the_node():
+    evidence = play(WEB, settings=Settings(max_unavailable=1), slot_taken_until=TRIGGER_AT + 100)
+    assert 100 <= when(evidence, "cordon") < 102
+    assert "a reboot slot, held by other" in evidence.said(Kind.WAITING)[0]
+    assert evidence.happenings("slots")[-1].at > evidence.happenings("uncordon")[0].at
+
+
+def test_it_waits_out_an_api_server_that_is_lost():
+    lost = {"faults": {"api-refuses": TRIGGER_AT + 2}, "lasts": {"api-refuses": 200}}
+    evidence = play(tenant("web", budget_until=TRIGGER_AT + 5), **lost)
+    assert 202 < when(evidence, "delete", "web") < when(evidence, "ask for the reboot")
+
+
+def test_in_place_evicts_nothing_and_takes_no_slot():
+    evidence = planned.play(
+        Scenario((WEB,), Settings(max_unavailable=1), "reboot", flags=("in-place",))
+    )
+    assert not evidence.happenings("delete", "slots")
+    assert outcomes(evidence) == {"web": Outcome.EXITED}
+
+
+def test_the_cordon_and_the_slot_stay_across_the_boot_if_asked_to():
+    settings = Settings(max_unavailable=1)
+    evidence = planned.play(Scenario((WEB,), settings, "reboot", flags=("stay-cordoned",)))
+    assert evidence.end.marks[2] == {"unschedulable": True}
+    assert "cordoned until 'nodegrace resume'" in evidence.end.status.summary
+    assert evidence.end.status.slot_holders == "node1"
+
+
+def test_a_shutdown_takes_over_from_a_waiting_request():
+    evidence = play(JOB, WEB, second=("shutdown", TRIGGER_AT + 50))
+    assert 50 < when(evidence, "term", "job") < 51
+    assert (evidence.record.state.intent.reason, evidence.record.state.available) == ("test", 135)
+
+
+def test_a_notice_takes_over_and_all_is_over_by_its_time():
+    stubborn = tenant("bare", Behaviour("main", exits_after=NEVER), controller=None, grace=600)
+    evidence = play(JOB, stubborn, CSI, settings=NOTICES, second=("notice", TRIGGER_AT + 50))
+    assert when(evidence, "term", "job") < 53
+    assert when(evidence, "exit", "csi") < 50 + planned.NOTICE
+    assert when(evidence, "uncordon") > 50 + planned.NOTICE
+    assert not evidence.happenings("ask for the reboot")
+
+
+def test_a_withdrawn_notice_puts_the_node_back():
+    evidence = play(JOB, settings=NOTICES, second=("withdrawn notice", TRIGGER_AT + 50))
+    assert 55 <= when(evidence, "uncordon") < 62
+
+
+@pytest.mark.parametrize("second", ["reboot", "drain"])
+def test_a_second_request_keeps_the_reboot_and_the_earlier_deadline(second):
+    assert play(JOB, second=(second, TRIGGER_AT + 50)).happenings("ask for the reboot")
+    evidence = play(JOB, second=(second, TRIGGER_AT + 50), deadline=100)
+    assert 100 <= when(evidence, "uncordon") < 101
+
+
+@pytest.mark.parametrize("after", range(2, 22, 2))
+def test_a_restarted_agent_goes_on_and_reboots_once(after):
+    job = tenant("job", controller="Job", restarts=False, ends_at=TRIGGER_AT + 5)
+    evidence = play(job, WEB, CSI, settings=Settings(max_unavailable=1), crashes=(after,))
+    assert evidence.happenings("crash")
+    assert len(evidence.happenings("ask for the reboot")) == 1
+
+
+@pytest.mark.parametrize("seed", range(QUICK))
+def test_a_random_planned_reboot_keeps_its_promises(seed):
+    evidence = planned.play(planned.make_scenario(seed))
+    assert not planned.broken(evidence), str(evidence)
+
+
+async def _nothing(*_):
+    return []
+
+
+@pytest.mark.parametrize(
+    ("check", "name", "fault"),
+    [
+        ("no_budget_is_broken", "agent.daemon.obstacles.budgets", _nothing),
+        ("no_grace_is_cut", "agent.core.settings.Settings.unhurried", lambda self: self),
+        ("no_work_is_interrupted", "agent.daemon.obstacles.unfinished_work", lambda _: []),
+        (
+            "the_slot_is_held_throughout_and_given_back",
+            "agent.daemon.planned.PlannedRequest._slot",
+            _nothing,
+        ),
+        (
+            "it_reboots_in_time_or_says_why_not",
+            "agent.core.record.DrainState.gives_up_at",
+            property(lambda state: state.started_at + 5000),
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "." not in value else "",
+)
+def test_a_planted_fault_is_caught(monkeypatch, check, name, fault):
+    monkeypatch.setattr(name, fault)
+    stories = map(planned.play, map(planned.make_scenario, itertools.count()))
+    assert any(check in planned.broken(each) for each in itertools.islice(stories, 300))
