@@ -19,15 +19,19 @@ COPIED = {
     "etc/nodegrace/config.yaml": "packaging/files/config.yaml",
     f"{LIB}/__main__.py": "packaging/files/entry.py",
     f"{UNITS}/nodegrace.service": "systemd/nodegrace.service",
+    f"{UNITS}/nodegrace-reboot.service": "systemd/nodegrace-reboot.service",
+    f"{UNITS}/nodegrace-reboot.timer": "systemd/nodegrace-reboot.timer",
     f"{UNITS}/cri-containerd-.scope.d/nodegrace.conf": "systemd/container-scope.conf",
     f"{UNITS}/crio-.scope.d/nodegrace.conf": "systemd/container-scope.conf",
     "usr/lib/systemd/catalog/nodegrace.catalog": "systemd/nodegrace.catalog",
     "usr/share/bash-completion/completions/nodegrace": "packaging/files/completion.bash",
     "usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf": "systemd/io.nodegrace.Agent1.conf",
     "usr/share/nodegrace/alerts.yaml": "packaging/files/alerts.yaml",
+    "usr/share/nodegrace/reboot-lock.yaml": "packaging/files/reboot-lock.yaml",
+    "usr/share/nodegrace/chat-hook": "packaging/files/chat-hook",
 }
 MANUALS = ("nodegrace.8", "nodegrace-config.5")
-HOOK_FOLDERS = ("pre-drain.d", "post-drain.d", "resume.d")
+HOOK_FOLDERS = ("pre-drain.d", "post-drain.d", "resume.d", "reboot.d")
 
 
 def stage(root: Path, release: Release) -> None:
@@ -37,7 +41,8 @@ def stage(root: Path, release: Release) -> None:
     _copy_tree(ROOT / "agent", root / LIB / "agent")
     _set_version(root / LIB / "agent/__init__.py", release.version)
     for target, source in COPIED.items():
-        write(root / target, (ROOT / source).read_text())
+        text = (ROOT / source).read_text()
+        write(root / target, text, mode=0o755 if text.startswith("#!") else 0o644)
     write(root / "usr/bin/nodegrace", render("files/launcher.sh", release), mode=0o755)
     for manual in MANUALS:
         write(root / f"usr/share/man/man{manual[-1]}/{manual}.gz", render(f"man/{manual}", release))

@@ -15,11 +15,13 @@ import structlog
 from agent.core.errors import ApiError
 from agent.drain.context import Drain, PodTermination
 from agent.drain.evict import send_eviction
+from agent.drain.release import KUBELET_REPORTS
 from agent.system.waiting import now, until_deadline
 
 CROWD = 16  # more pods than this
 PAUSE = 6.0  # within a step's allowance for latency, so that it costs no pod its grace
 LONGEST_GRACE = 30  # a pod with more could not afford to wait for those that need the kubelet
+SOME_WAIT = 10.0  # enough for a replacement whose image is at hand
 _AT_ONCE = 16
 
 log = structlog.get_logger()
@@ -29,7 +31,14 @@ def pick_crowd(drain: Drain, tasks: Sequence[PodTermination]) -> list[PodTermina
     """The step's pods that can do without the kubelet, if there are enough of them."""
     crowd = [task for task in tasks if not _needs_kubelet(task)]
     usable = drain.state.whole and drain.ports.watch.live
-    return crowd if usable and len(crowd) > CROWD else []
+    if not usable or len(crowd) <= CROWD:
+        return []
+    # A crowd goes last, and its Services must not lose their wait for replacements by that.
+    slowest = max((task.entry.grace for task in tasks if _needs_kubelet(task)), default=None)
+    if slowest is not None and any(task.entry.services for task in crowd):
+        spare = tasks[0].window.left - max(task.entry.grace for task in crowd)
+        return crowd if spare >= slowest + KUBELET_REPORTS + SOME_WAIT else []
+    return crowd
 
 
 def _needs_kubelet(task: PodTermination) -> bool:

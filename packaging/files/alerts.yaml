@@ -41,3 +41,29 @@ groups:
         annotations:
           summary: The last drain of {{ $labels.instance }} killed {{ $value }} pod(s).
           description: Run `nodegrace report` on the node to see which, and what would save them.
+
+      - alert: NodegraceRebootRequired
+        expr: nodegrace_reboot_required == 1
+        for: 3d
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} has needed a reboot for three days."
+          description: Run `nodegrace reboot` on the node, or enable nodegrace-reboot.timer.
+
+      - alert: NodegraceWaitingTooLong
+        expr: time() - nodegrace_waiting_start_time_seconds > 2700
+        labels:
+          severity: warning
+        annotations:
+          summary: A planned request on {{ $labels.instance }} has waited for 45 minutes.
+          description: Run `nodegrace status` on the node to see what for.
+
+      # Every node reports this, since the holder itself may be dead.
+      - alert: NodegraceSlotHeldTooLong
+        expr: time() - min(nodegrace_slot_start_time_seconds) > 10800
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has held a reboot slot for three hours, and may not have come back.
+          description: Run `nodegrace status` on any node to see which.

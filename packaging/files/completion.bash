@@ -2,7 +2,7 @@
 
 _nodegrace() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words
-    local common="--config --output --help"
+    local common="--config --output --help" request="--deadline --stay-cordoned --reason"
     COMPREPLY=()
 
     # Bash splits --flag=value into three words.
@@ -18,11 +18,11 @@ _nodegrace() {
         mapfile -t COMPREPLY < <(compgen -f -- "$current")
         return
         ;;
-    --back | --deadline | --node) return ;;
+    --back | --deadline | --node | --reason | --timeout) return ;;
     -o | --output) words="table json" ;;
     *)
         if ((COMP_CWORD == 1)); then
-            words="run plan check status report drain resume --version --help"
+            words="run plan check status report drain reboot poweroff wait resume --version --help"
         else
             case ${COMP_WORDS[1]} in
             run) words="--config --validate --help" ;;
@@ -30,7 +30,11 @@ _nodegrace() {
             check) words="$common --mounts" ;;
             status) words=$common ;;
             report) words="$common --list --back" ;;
-            drain) words="$common --all --deadline" ;;
+            drain) words="$common --all --keep-budgets $request" ;;
+            reboot | poweroff)
+                words="$common $request --now --in-place --if-required --skip-check --dry-run"
+                ;;
+            wait) words="$common --timeout" ;;
             resume) words="$common --direct" ;;
             esac
         fi

@@ -73,6 +73,8 @@ compile_bytecode || true
 
 if [ "$1" -eq 0 ]; then
     timeout 60 systemctl --quiet --no-reload disable nodegrace.service || true
+    timeout 60 systemctl --quiet --no-reload disable nodegrace-reboot.timer || true
+    systemd_runs && stop_reboots
     control_service stop
     if systemd_runs; then
         undo_drain
@@ -108,6 +110,7 @@ fi
 /usr/lib/nodegrace
 /usr/lib/systemd/catalog/nodegrace.catalog
 /usr/lib/systemd/system/nodegrace.service
+/usr/lib/systemd/system/nodegrace-reboot.*
 /usr/lib/systemd/system/*.scope.d
 /usr/share/bash-completion/completions/nodegrace
 /usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf

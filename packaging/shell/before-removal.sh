@@ -2,3 +2,7 @@
 undo_drain() {
     timeout --kill-after=5 60 nodegrace resume --direct || true
 }
+
+stop_reboots() {
+    timeout 60 systemctl stop nodegrace-reboot.timer nodegrace-reboot.service || true
+}

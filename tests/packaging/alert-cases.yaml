@@ -64,3 +64,42 @@ tests:
               summary: The last drain of bad killed 2 pod(s).
               description: Run `nodegrace report` on the node to see which, and what would save them.
       - { alertname: NodegracePodsKilled, eval_time: 24h30m }
+
+  - name: a reboot that has been required for three days
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_reboot_required{instance="bad"}', values: 1x4400 }
+      - { series: 'nodegrace_reboot_required{instance="good"}', values: 1x1000 0x3400 }
+    alert_rule_test:
+      - { alertname: NodegraceRebootRequired, eval_time: 71h }
+      - alertname: NodegraceRebootRequired
+        eval_time: 73h
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: info }
+            exp_annotations:
+              summary: bad has needed a reboot for three days.
+              description: Run `nodegrace reboot` on the node, or enable nodegrace-reboot.timer.
+
+  - name: a long wait, and a slot that is not given back
+    interval: 1m
+    input_series:
+      - { series: 'nodegrace_waiting_start_time_seconds{instance="bad"}', values: 60x60 }
+      - { series: 'nodegrace_slot_start_time_seconds{instance="bad"}', values: 60x200 }
+      - { series: 'nodegrace_slot_start_time_seconds{instance="good"}', values: 60x200 }
+    alert_rule_test:
+      - { alertname: NodegraceWaitingTooLong, eval_time: 45m }
+      - alertname: NodegraceWaitingTooLong
+        eval_time: 47m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations:
+              summary: A planned request on bad has waited for 45 minutes.
+              description: Run `nodegrace status` on the node to see what for.
+      - { alertname: NodegraceSlotHeldTooLong, eval_time: 3h }
+      - alertname: NodegraceSlotHeldTooLong
+        eval_time: 3h2m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A node has held a reboot slot for three hours, and may not have come back.
+              description: Run `nodegrace status` on any node to see which.

@@ -76,11 +76,14 @@ def test_everything_is_in_its_place(listing):
         "/usr/share/man/man5/nodegrace-config.5.gz",
         "/usr/share/man/man8/nodegrace.8.gz",
         "/usr/share/nodegrace/alerts.yaml",
+        "/usr/share/nodegrace/reboot-lock.yaml",
+        "/usr/lib/systemd/system/nodegrace-reboot.timer",
     }
 
 
-def test_root_owns_all_and_only_the_launcher_is_executable(listing):
-    assert listing.pop("/usr/bin/nodegrace") == ("-rwxr-xr-x", "root/root")
+def test_root_owns_all_and_only_the_programs_are_executable(listing):
+    for program in ("/usr/bin/nodegrace", "/usr/share/nodegrace/chat-hook"):
+        assert listing.pop(program) == ("-rwxr-xr-x", "root/root")
     assert set(listing.values()) == {("-rw-r--r--", "root/root"), ("drwxr-xr-x", "root/root")}
 
 

@@ -100,7 +100,7 @@ def test_the_settings_file_shows_every_setting(examples):
 def test_the_settings_file_shows_valid_values_and_the_true_defaults(examples):
     not_defaults = {
         "shutdownGracePeriodByPodPriority", "nodeName", "kubeconfig", "containerRuntimeEndpoint",
-        "kubeletUnit", "metricsFile", "roles",
+        "kubeletUnit", "metricsFile", "roles", "maxUnavailable", "notices",
     }  # fmt: skip
     for key, value in examples.items():
         parsed = settings.parse_settings(yaml.safe_dump({key: value}).encode())
@@ -116,7 +116,7 @@ def test_completion_offers_every_command_and_flag(root, parser):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        (["re"], {"report", "resume"}),
+        (["re"], {"reboot", "report", "resume"}),
         (["drain", "--all", "--d"], {"--deadline"}),
         (["drain", "--deadline", ""], set()),
         (["plan", "--node", ""], set()),

@@ -29,6 +29,7 @@ class Logind(Peer):
         self.preparing = False
         self.reloads_at_once = True
         self.granted = 0
+        self.asked_for = []  # Reboot or PowerOff
         self.releases = []  # each moment at which the last lock went
         self.on_release = lambda: None
 
@@ -80,6 +81,14 @@ class Logind(Peer):
         asyncio.get_running_loop().add_reader(ours, self._drop, ours)
         sent = self.send(Message.new_method_return(call, "h", [0], [theirs]))
         sent.add_done_callback(lambda _: os.close(theirs))
+
+    def do_reboot(self, call):
+        self.asked_for.append(call.member)
+        self._announcing = asyncio.ensure_future(self.announce())
+        self.preparing = True
+        return "", []
+
+    do_poweroff = do_reboot
 
     def do_listinhibitors(self, _call):
         return "a(ssssuu)", [[*([*lock, 0, 1] for lock in self.locks), *self.others]]

@@ -90,6 +90,12 @@ class Node:
             await until(f"{container.name} to start", lambda: container.up)
         return container
 
+    async def restart(self, name):
+        """Do the kubelet's part for a pod that was stopped in place."""
+        container = Container(self.scratch, await self.cluster.set_phase(name, "Running"))
+        self.runtime.containers[container.id] = container
+        await until(f"{name} to start", lambda: container.up)
+
     async def run_all(self, manifests, **options):
         slots = asyncio.Semaphore(8)
 

@@ -13,6 +13,10 @@ def replica(name, **options):
     return _owned("ReplicaSet", bare(name, **options))
 
 
+def job(name, **options):
+    return _owned("Job", bare(name, restartPolicy="Never", **options))
+
+
 def daemon(name, **options):
     return _owned("DaemonSet", bare(name, **options))
 

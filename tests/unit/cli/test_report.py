@@ -90,6 +90,9 @@ def test_the_json(nodegrace):
     steps, pods = report.pop("steps"), report.pop("pods")
     assert report == {
         "trigger": "logind",
+        "cause": "shutdown",
+        "reason": "",
+        "gaveUp": "",
         "all": True,
         "result": "completed",
         "bootId": "boot-1",

@@ -154,12 +154,15 @@ def no_budget_is_broken(evidence):
 
 def no_grace_is_cut(evidence):
     tenants, until = promises.tenants_of(evidence), _emergency_at(evidence)
-    for kill in evidence.happenings("kill") if until == NEVER else ():
+    # The shutdown's time is made for the pods that are there when it is asked for.
+    asked_at = promises.first(evidence, "ask for the reboot")
+    late = any(tenant.arrives_at > asked_at - 1 for tenant in tenants.values())
+    for kill in evidence.happenings("kill") if until == NEVER and not late else ():
         lived = kill.at - evidence.happenings("hook", "term", "kill", pod=kill.pod)[0].at
         tenant = tenants[kill.pod]
         # The kubelet counts from the eviction, which a restarted agent or a lost server can delay.
         lag = 1.5 + sum(evidence.scenario.lasts.values()) + len(evidence.scenario.crashes)
-        if lived < tenant.pod.grace - lag and not tenant.arrives_at:
+        if lived < tenant.pod.grace - lag:
             yield f"{kill}, after {lived} of its {tenant.pod.grace}s"
 
 

@@ -178,3 +178,9 @@ def test_on_k3s_nothing_waits_for_the_api_once_the_kubelet_is_paused():
     assert set(outcomes(evidence).values()) == {Outcome.EXITED}
     assert "web" not in evidence.drained.objects
     assert not evidence.said(Kind.API_LOST) + evidence.said(Kind.DEGRADED)
+
+
+def test_a_crowd_does_not_spend_its_wait_on_a_slow_pod_with_a_volume():
+    slow = tenant("slow", STUBBORN, persistent=True, grace=600)
+    evidence = play(*CROWD, WEB, slow)
+    assert replacement(evidence) == (Replacement.READY, 6)
