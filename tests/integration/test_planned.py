@@ -92,7 +92,7 @@ async def test_a_dry_run_lists_what_would_hold_it_up_and_changes_nothing(node):
 
 async def test_a_kubelet_that_would_not_come_back_is_a_refusal(node):
     await node.protect()
-    node.scratch.write("/proc/mounts", "a line with far too many fields in it\n")
+    node.scratch.write("/proc/mounts", "proc /proc proc rw 0 0\nmy share /mnt cifs rw 0 0\n")
     done = await node.agent.command("reboot")
     assert (done.status, "--skip-check" in done.output, node.logind.asked_for) == (1, True, [])
 
