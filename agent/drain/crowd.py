@@ -15,11 +15,12 @@ import structlog
 from agent.core.errors import ApiError
 from agent.drain.context import Drain, PodTermination
 from agent.drain.evict import send_eviction
+from agent.drain.move import latest_start
 from agent.drain.release import KUBELET_REPORTS
 from agent.system.waiting import now, until_deadline
 
 CROWD = 16  # more pods than this
-PAUSE = 6.0  # within a step's allowance for latency, so that it costs no pod its grace
+PAUSE = 6.0  # the least time for its evictions, which passes for latency and costs no grace
 LONGEST_GRACE = 30  # a pod with more could not afford to wait for those that need the kubelet
 SOME_WAIT = 10.0  # enough for a replacement whose image is at hand
 _AT_ONCE = 16
@@ -58,6 +59,7 @@ async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> b
     try:
         obstacle = await _evict_all(drain, [task for task in crowd if not task.entry.via_runtime])
         if not obstacle or drain.api.lost:
+            crowd[0].window.claim(now() - crowd[0].window.opened_at)
             drain.handed_over |= {task.entry.uid for task in crowd}
             drain.pause.end_for_good()
             return True
@@ -69,7 +71,12 @@ async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> b
 
 
 async def _evict_all(drain: Drain, crowd: Sequence[PodTermination]) -> str | None:
-    """Ends at the first obstacle, and says what it was."""
+    """Ends at the first refusal, and says what it was.
+
+    Slowness is none: it shows a busy node, on which the kubelet would be at its worst. The
+    in-place phase then sends the evictions that are left.
+    """
+    until = max(now() + PAUSE * drain.scale, min(map(latest_start, crowd), default=0))
     queue = iter(crowd)
 
     async def work() -> None:
@@ -78,11 +85,11 @@ async def _evict_all(drain: Drain, crowd: Sequence[PodTermination]) -> str | Non
 
     workers = [asyncio.create_task(work(), name="evict a crowd") for _ in range(_AT_ONCE)]
     try:
-        in_time = await until_deadline(now() + PAUSE * drain.scale, asyncio.gather(*workers))
+        await until_deadline(until, asyncio.gather(*workers))
     except ApiError as error:
         return str(error)
     finally:
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
-    return None if in_time else "the API server is slow to accept them all"
+    return None

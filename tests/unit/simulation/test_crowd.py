@@ -77,11 +77,11 @@ def test_a_budget_hands_the_crowd_back_to_the_kubelet_at_once():
     assert 20 < when(evidence, "exit", "web99") < when(evidence, "stop the kubelet")
 
 
-def test_a_slow_api_ends_the_pause_and_costs_no_grace():
+def test_slow_evictions_do_not_send_the_crowd_to_the_kubelet_and_cost_no_grace():
     slow = [tenant(f"slow{number:02}", Behaviour("main", exits_after=29)) for number in range(60)]
     evidence = play(*slow, faults={"api-slow": 0})
-    paused_for = when(evidence, "unpause the kubelet") - when(evidence, "pause the kubelet")
-    assert paused_for == pytest.approx(PAUSE)
+    assert when(evidence, "stop the kubelet") - when(evidence, "pause the kubelet") > PAUSE
+    assert {each.by for each in evidence.happenings("term")} == {"agent"}
     assert [lived(evidence, each.pod.name) for each in slow] == pytest.approx([29] * 60)
 
 
