@@ -23,6 +23,7 @@ COPIED = {
     f"{UNITS}/nodegrace-reboot.timer": "systemd/nodegrace-reboot.timer",
     f"{UNITS}/cri-containerd-.scope.d/nodegrace.conf": "systemd/container-scope.conf",
     f"{UNITS}/crio-.scope.d/nodegrace.conf": "systemd/container-scope.conf",
+    f"{UNITS}/docker-.scope.d/nodegrace.conf": "systemd/container-scope.conf",
     "usr/lib/systemd/catalog/nodegrace.catalog": "systemd/nodegrace.catalog",
     "usr/share/bash-completion/completions/nodegrace": "packaging/files/completion.bash",
     "usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf": "systemd/io.nodegrace.Agent1.conf",

@@ -13,6 +13,7 @@ from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
 from agent.host.kubelet.config import KubeletConfig, read_config
+from agent.host.kubelet.verdict import complaint_of
 from agent.host.mounts.table import Mount
 from agent.host.network.networkmanager import Connection, going_down_early
 from agent.host.network.routes import why_unreachable
@@ -21,6 +22,7 @@ from agent.host.systemd.agent_interface import read_status
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.logind import Logind
 from agent.kube.client import Client
+from agent.kube.credentials import Credentials
 from agent.kube.inspection import NodeDetails, PodDetails, inspect_node, inspect_pods
 from agent.runtime.cri import Cri
 
@@ -51,8 +53,10 @@ class Facts:
     program: Path | NodegraceError = _NO_KUBELET
     minor: int | NodegraceError = _NO_KUBELET
     config: KubeletConfig | NodegraceError = _NO_KUBELET
+    complaint: str | NodegraceError | None = _NO_KUBELET  # None: it accepts its settings
     runtime: tuple[str, str] | NodegraceError = _NO_SOCKET
 
+    credentials: Credentials | NodegraceError = _NO_KUBECONFIG
     api_failure: ApiError | None = None
     address: str | None = None  # the API server's
     route_failure: str | None = None
@@ -61,7 +65,9 @@ class Facts:
     rehearsal: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
 
 
-async def gather(facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri) -> None:
+async def gather(
+    facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri, *, host_only: bool
+) -> None:
     # One after another: on a loaded node, a busy check would time out its own calls.
     if bus.connected:
         facts.status = await _ask(read_status(bus))
@@ -72,6 +78,8 @@ async def gather(facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cr
     if layout.runtime_socket:
         facts.runtime = await _ask(cri.version())
     if layout.kubeconfig:
+        facts.credentials = await _ask(client.credentials())
+    if layout.kubeconfig and not host_only:
         await _ask_the_cluster(facts, client)
     await _find_the_kubelet(facts, layout)
 
@@ -97,10 +105,11 @@ async def _find_the_kubelet(facts: Facts, layout: Layout) -> None:
         argv = facts.unit
     facts.config = _try(lambda: read_config(paths, known(argv)))
     if isinstance(argv, NodegraceError):
-        facts.program = facts.minor = argv
+        facts.program = facts.minor = facts.complaint = argv
     else:
         facts.program = paths(argv[0])
         facts.minor = await _ask(minor_version(facts.program))
+        facts.complaint = await _ask(complaint_of(paths, argv, unit.environment if unit else {}))
 
 
 async def _ask(question: Awaitable[T]) -> T | NodegraceError:

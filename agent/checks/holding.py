@@ -78,14 +78,3 @@ def time_limit(facts: Facts) -> Verdict:
 
 def _beats_ours(file: Path, ours: Path) -> bool:
     return file != ours and file.name >= ours.name  # logind reads drop-ins in order of name
-
-
-def rival_lock(facts: Facts) -> Verdict:
-    if "kubelet" not in known(facts.holders):
-        return ok("the kubelet holds no shutdown lock of its own")
-    return warn(
-        "the kubelet's own graceful shutdown is on, so nodegrace leaves logind's shutdowns to it",
-        "Move the shutdownGracePeriod keys from the kubelet's configuration to "
-        "/etc/nodegrace/config.yaml.",
-        "Restart the kubelet, and run 'systemctl reload nodegrace'.",
-    )

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from agent.checks.facts import Facts
-from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
+from agent.checks.verdict import NAMED, Verdict, fail, known, listed, ok, skip, warn
 from agent.core.errors import NodegraceError
 from agent.core.text import count
 from agent.host.files import read_text
@@ -105,7 +105,7 @@ def mount_table(facts: Facts) -> Verdict:
     ]
     return fail(
         f"{listed(lines)}, not {FIELDS}: that will stop the kubelet from starting",
-        *(f"umount {shlex.quote(line.point)}" for line in odd if line.point),
+        *(f"umount {shlex.quote(line.point)}" for line in odd[:NAMED] if line.point),
         "Keep it from being mounted at boot, or give it a source and options with no space.",
     )
 
@@ -119,16 +119,16 @@ def swap(facts: Facts) -> Verdict:
     if found.active:
         state = f"swap is on ({listed(found.active)})"
     elif found.at_boot:
-        state = f"/etc/fstab turns swap on at boot ({listed(found.at_boot)})"
+        state = f"the boot turns swap on ({listed(found.at_boot)})"
     else:
-        return ok("swap is off, and /etc/fstab does not turn it on")
+        return ok("swap is off, and neither /etc/fstab nor a unit turns it on")
     config = known(facts.config)
     if not config.values.get("failSwapOn", True):
         return ok(f"{state}, and failSwapOn is false")
-    if isinstance(facts.unit, KubeletUnit) and facts.unit.turns_swap_off:
+    if isinstance(facts.unit, KubeletUnit) and "swapoff" in facts.unit.run_before:
         return ok(f"{state}, and {facts.unit.name} turns it off")
     return fail(
         f"{state}: the kubelet will not start, as failSwapOn is true",
-        "Run 'swapoff -a', and remove the swap from /etc/fstab or whatever else turns it on.",
+        "Run 'swapoff -a', and remove the swap from /etc/fstab, or mask its unit.",
         f"Or set failSwapOn to false in {config.where('failSwapOn')}.",
     )

@@ -1,21 +1,35 @@
 """Will the kubelet be started, and will it accept its configuration and its checkpoints?"""
 
 import json
+import os
+import re
 import shlex
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 
 from agent.checks.facts import Facts
+from agent.checks.takeover import is_eks
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
-from agent.core import values
-from agent.core.errors import InputError
 from agent.host.files import read_text
+from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig, RejectedError
 
 STOPS = "the kubelet will not start"
-_TOPOLOGY = {
-    "topologyManagerPolicy": ("none", "best-effort", "restricted", "single-numa-node"),
-    "topologyManagerScope": ("container", "pod"),
+RENEW = (
+    "A kubelet cannot renew a certificate that has expired. Check the host's clock first.",
+    "Issue a new one. With kubeadm, on a control-plane node: kubeadm kubeconfig user "
+    "--org system:nodes --client-name system:node:NODE",
+    "Save that as the kubelet's kubeconfig, remove its pki/kubelet-client* files, and restart it.",
+)
+_SIGNALS = {"memory.available", "allocatableMemory.available", "pid.available"} | {
+    f"{disk}.{gauge}"
+    for disk in ("nodefs", "imagefs", "containerfs")
+    for gauge in ("available", "inodesFree")
 }
+# The kubelet cannot start without these. It does without the device manager's.
+_CHECKPOINTS = ("allocated_pods_state", "actuated_pods_state", "dra_manager_state")
 
 
 def unit(facts: Facts) -> Verdict:
@@ -28,6 +42,8 @@ def unit(facts: Facts) -> Verdict:
             f"{name} changed on disk, and these checks see it as it was",
             "Run 'systemctl daemon-reload', and check again.",
         )
+    if found.file_state == "disabled" and is_eks(facts):
+        return ok(f"{name} is disabled, since nodeadm starts it")
     if found.file_state == "disabled":
         message = f"{name} is disabled: a boot starts it only if something else asks for it"
         return warn(message, f"systemctl enable {name}")
@@ -35,11 +51,87 @@ def unit(facts: Facts) -> Verdict:
 
 
 def configuration(facts: Facts) -> Verdict:
-    if isinstance(facts.config, RejectedError):
-        return fail(f"{STOPS}: {facts.config.message}", facts.config.hint)
-    sources = listed([*known(facts.config).sources, "its flags"])
+    config = facts.config
+    if isinstance(facts.complaint, str):
+        return fail(f"{STOPS}. It says: {facts.complaint}", *_remedy(facts, facts.complaint))
+    if isinstance(config, RejectedError) and facts.complaint is not None:
+        return fail(f"{STOPS}: {config.message}", config.hint)
+    known(facts.complaint)
+    sources = config.sources if isinstance(config, KubeletConfig) else []
     version = f" 1.{facts.minor}" if isinstance(facts.minor, int) else ""
-    return ok(f"the kubelet{version} reads {sources}")
+    return ok(f"the kubelet{version} accepts {listed([*sources, 'its flags'])}")
+
+
+def part_of_verdict(subject: str, pattern: str) -> Callable[[Facts], Verdict]:
+    """For an id that programs rely on, and that the kubelet's own verdict now decides."""
+
+    def diagnosis(facts: Facts) -> Verdict:
+        if (complaint := known(facts.complaint)) is None:
+            return ok(f"the kubelet accepts its {subject}")
+        if re.search(pattern, complaint, re.IGNORECASE):
+            return fail(f"{STOPS}: see kubelet-config", *_remedy(facts, complaint))
+        return skip("the kubelet has another complaint first")
+
+    return diagnosis
+
+
+def _remedy(facts: Facts, complaint: str) -> list[str]:
+    config, again = facts.config, "Then run 'nodegrace check' again."
+    if flag := re.search(r"unknown (?:shorthand )?flag: (\S+)", complaint):
+        unit_name = facts.unit.name if isinstance(facts.unit, KubeletUnit) else "kubelet"
+        see = f"'systemctl cat {shlex.quote(unit_name)}' shows its drop-ins and environment files"
+        return [f"Remove {flag[1]} from the kubelet's command line: {see}.", again]
+    if not isinstance(config, KubeletConfig):
+        return [config.hint or "Mend the kubelet's configuration.", again]
+    words = set(re.findall(r"\w+", complaint.lower()))
+    named = [key for key in config.values if key.rpartition(".")[2].lower() in words - {"kind"}]
+    places = (f"{key} in {config.where(key)}" for key in named)
+    anywhere = f"what it names in {listed([*config.sources, 'its flags'])}"
+    return [f"Correct or remove {' or '.join(places) or anywhere}.", again]
+
+
+def late_settings(facts: Facts) -> Verdict:
+    """The kubelet reads these after its validation, so its verdict does not cover them."""
+    config = known(facts.config)
+    for key in ("evictionHard", "evictionSoft"):
+        if unknown := sorted(_signals(config, key) - _SIGNALS):
+            fix = f"In {config.where(key)}, use one of {', '.join(sorted(_SIGNALS))}."
+            return fail(f"{STOPS}: {key} has the unknown signal {listed(unknown)}", fix)
+    if bare := _signals(config, "evictionSoft") - _signals(config, "evictionSoftGracePeriod"):
+        fix = f"Give each a time under evictionSoftGracePeriod in {config.where('evictionSoft')}."
+        return fail(f"{STOPS}: evictionSoft has no grace period for {listed(sorted(bare))}", fix)
+    resolver = config.values.get("resolvConf")
+    if resolver and not os.path.lexists(facts.paths(str(resolver))):
+        fix = f"In {config.where('resolvConf')}, name a file that exists, such as /etc/resolv.conf."
+        return fail(f"no pod will start: resolvConf names {resolver}, which is missing", fix)
+    return ok("its eviction signals are known, and its resolvConf is there")
+
+
+def _signals(config: KubeletConfig, key: str) -> set[str]:
+    given = config.values.get(key) or {}
+    if isinstance(given, dict):
+        return set(map(str, given))
+    return set(re.findall(r"([\w.]+)[<=]", str(given)))  # as a flag gives them
+
+
+def checkpoints(facts: Facts) -> Verdict:
+    root = known(facts.config).root
+    for file in (root / name for name in _CHECKPOINTS):
+        try:
+            if (text := read_text(file)) is not None:
+                json.loads(text).keys()
+        except (ValueError, AttributeError):
+            return fail(f"{STOPS}: {file} is corrupt", _remove(file))
+    return ok(f"the checkpoints in {root} can be read")
+
+
+def certificate(facts: Facts) -> Verdict:
+    if (ends := known(facts.credentials).certificate_ends) is None:
+        return ok("the kubelet's credentials have no certificate that could expire")
+    day = f"{datetime.fromtimestamp(ends, UTC):%Y-%m-%d %H:%M} UTC"
+    if ends > time.time():
+        return ok(f"the kubelet's client certificate lasts until {day}")
+    return fail(f"the node will not rejoin: the kubelet's certificate expired on {day}", *RENEW)
 
 
 def cpu_manager(facts: Facts) -> Verdict:
@@ -74,8 +166,7 @@ def _manager(
 def _checkpoint(file: Path, key: str, policy: str) -> Verdict:
     if (text := read_text(file)) is None:
         return ok(f"{key} is {policy}, and there is no checkpoint yet")
-    # A running kubelet would write the old policy back.
-    remove = f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(file))}"
+    remove = _remove(file)
     try:
         saved = json.loads(text)["policyName"]
     except (ValueError, TypeError):
@@ -91,26 +182,9 @@ def _checkpoint(file: Path, key: str, policy: str) -> Verdict:
     )
 
 
-def cfs_period(facts: Facts) -> Verdict:
-    config, key = known(facts.config), "cpuCFSQuotaPeriod"
-    given = config.values.get(key, "100ms")
-    try:
-        if 0.001 <= values.duration(key, given) <= 1:
-            return ok(f"{key} is {given}")
-    except InputError:
-        pass
-    return fail(
-        f"{STOPS}: {key} is {given!r}", f"In {config.where(key)}, give it 1ms to 1s, or remove it."
-    )
-
-
-def topology(facts: Facts) -> Verdict:
-    config = known(facts.config)
-    chosen = {key: config.values.get(key, choices[0]) for key, choices in _TOPOLOGY.items()}
-    for key, choices in _TOPOLOGY.items():
-        if chosen[key] not in choices:
-            return _not_among(config, key, choices)
-    return ok(", ".join(f"{key} is {value}" for key, value in chosen.items()))
+def _remove(file: Path) -> str:
+    """A running kubelet would write the file again."""
+    return f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(file))}"
 
 
 def _not_among(config: KubeletConfig, key: str, choices: tuple[str, ...]) -> Verdict:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agent.checks import gates, holding, host, kubelet, pods, reach, taints
+from agent.checks import holding, host, kubelet, next_boot, pods, reach, taints, takeover
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
@@ -15,9 +15,15 @@ COMING_BACK: dict[str, Callable[[Facts], Verdict]] = {
     "kubelet-config": kubelet.configuration,
     "cpu-manager": kubelet.cpu_manager,
     "memory-manager": kubelet.memory_manager,
-    "cfs-period": kubelet.cfs_period,
-    "topology": kubelet.topology,
-    "feature-gates": gates.feature_gates,
+    "cfs-period": kubelet.part_of_verdict("CFS period", r"CFSQuotaPeriod.*must be"),
+    "topology": kubelet.part_of_verdict("topology settings", "topologyManager"),
+    "feature-gates": kubelet.part_of_verdict("feature gates", r"feature[ -]?gate|is locked"),
+    "late-settings": kubelet.late_settings,
+    "checkpoints": kubelet.checkpoints,
+    "client-certificate": kubelet.certificate,
+    "cgroup-controllers": next_boot.controllers,
+    "kernel-defaults": next_boot.kernel_defaults,
+    "pod-network": next_boot.forwarding,
 }
 QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
     "Is this node protected?": {
@@ -25,7 +31,7 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "settings": holding.settings,
         "lock": holding.lock,
         "logind-limit": holding.time_limit,
-        "kubelet-lock": holding.rival_lock,
+        "kubelet-lock": takeover.rival_lock,
         "api": reach.api,
         "permissions": reach.permissions,
         "route": reach.route,

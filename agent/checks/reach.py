@@ -3,9 +3,11 @@
 import shlex
 
 from agent.checks.facts import Facts
-from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
+from agent.checks.kubelet import certificate
+from agent.checks.verdict import Status, Verdict, fail, known, listed, ok, skip, warn
 from agent.core.errors import ApiRefusedError, ContainerError
 from agent.core.text import count
+from agent.kube.credentials import Credentials
 
 _FORBIDDEN = 403
 _RIGHTS = (
@@ -19,6 +21,8 @@ def api(facts: Facts) -> Verdict:
         return ok(f"the API server lists {count(len(known(facts.pods)), 'pod')} on this node")
     mend = "Mend the way to the API server. 'journalctl -u nodegrace' shows since when it fails."
     fix = _RIGHTS if _forbidden(error) else error.hint or mend
+    if isinstance(facts.credentials, Credentials) and certificate(facts).status is Status.FAIL:
+        fix = "See client-certificate."
     if not facts.settings.evict:
         return warn(f"{error.message}; endpoints will not hear that pods stop", fix)
     return fail(f"{error.message}; pods will be stopped in place, and not moved", fix)

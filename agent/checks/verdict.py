@@ -8,7 +8,7 @@ from typing import TypeVar
 from agent.core.errors import NodegraceError
 from agent.core.text import some_of
 
-_NAMED = 10
+NAMED = 10
 
 T = TypeVar("T")
 
@@ -62,4 +62,4 @@ def known(fact: T | NodegraceError) -> T:
 
 
 def listed(names: Collection[str]) -> str:
-    return some_of(list(names), _NAMED)
+    return some_of(list(names), NAMED)

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 from agent.checks.facts import Facts, gather
@@ -64,8 +63,8 @@ def _last_good_settings(paths: Paths) -> Settings | None:
 
 async def _gather(facts: Facts, *, host_only: bool) -> None:
     async with visit(facts.paths, facts.settings) as (host, adapters):
-        layout = replace(adapters.layout, kubeconfig=None) if host_only else adapters.layout
-        await gather(facts, layout, host.bus, adapters.client, adapters.runtime.cri)
+        client, cri = adapters.client, adapters.runtime.cri
+        await gather(facts, adapters.layout, host.bus, client, cri, host_only=host_only)
 
 
 def _as_json(name: str, verdict: Verdict) -> dict[str, str]:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from agent.cli.output import note, print_json, print_table, say, text
 from agent.core.errors import ApiError, InputError
-from agent.core.plan import Plan, make_plan
+from agent.core.plan import Plan, make_plan, reason_for_role
 from agent.core.pods import Pod
 from agent.core.services import Service, covered_services
+from agent.core.settings import Settings
 from agent.core.text import count, seconds, some_of
 from agent.host.config import load_settings
 from agent.host.paths import Paths
@@ -45,11 +46,11 @@ def main(arguments: argparse.Namespace) -> int:
         if (names := covered_services(pod, services))
     }
     if arguments.output == "json":
-        print_json(_as_json(plan, covered))
+        print_json(_as_json(plan, settings, covered))
     elif not settings.enabled:
         say("Draining is off: the settings give pods 0s.")
     else:
-        _print(plan, covered)
+        _print(plan, settings, covered)
     return 0
 
 
@@ -65,7 +66,7 @@ def _read_dump(name: str, node: str | None) -> tuple[list[Pod], list[Service]]:
         raise InputError(f"{name}: {error.message}", error.hint) from error
 
 
-def _as_json(plan: Plan, covered: dict[str, list[str]]) -> dict[str, object]:
+def _as_json(plan: Plan, settings: Settings, covered: dict[str, list[str]]) -> dict[str, object]:
     steps = [
         {
             "title": step.title,
@@ -77,6 +78,7 @@ def _as_json(plan: Plan, covered: dict[str, list[str]]) -> dict[str, object]:
                     "namespace": pod.namespace,
                     "name": pod.name,
                     "role": step.role,
+                    "roleReason": reason_for_role(pod, step, settings),
                     "method": step.method(pod),
                     "priority": pod.priority,
                     "ownGraceSeconds": pod.grace,
@@ -93,7 +95,7 @@ def _as_json(plan: Plan, covered: dict[str, list[str]]) -> dict[str, object]:
     return {"totalSeconds": round(plan.total, 3), "availableSeconds": available, "steps": steps}
 
 
-def _print(plan: Plan, covered: dict[str, list[str]]) -> None:
+def _print(plan: Plan, settings: Settings, covered: dict[str, list[str]]) -> None:
     rows: list[list[object]] = []
     for number, step in enumerate(plan.steps, 1):
         rows.append([text(f"{number} {step.title}", "bold")])
@@ -106,12 +108,13 @@ def _print(plan: Plan, covered: dict[str, list[str]]) -> None:
                     step.method(pod),
                     text(f"{grace}s of {pod.grace}s", "yellow") if cut else f"{grace}s",
                     f"{step.grace(pod, step.guarantee)}s",
+                    reason_for_role(pod, step, settings),
                     *([some_of(covered[pod.uid])] if pod.uid in covered else []),
                 ]
             )
     if rows:
         serves = ["SERVES"] if covered else []
-        print_table(["STEP AND POD", "METHOD", "GRACE", "AT LEAST", *serves], rows)
+        print_table(["STEP AND POD", "METHOD", "GRACE", "AT LEAST", "WHY THIS ROLE", *serves], rows)
         print()
         say("GRACE: if earlier steps end at once. 'of' shows that the pod asks for more.", "dim")
         say("AT LEAST: if they take all their time.", "dim")

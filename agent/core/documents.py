@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import Any
 
 import yaml
@@ -9,7 +10,7 @@ import yaml
 from agent.core.errors import InputError
 
 MAX_DEPTH = 100
-MAX_YAML_BYTES = 4 * 1024 * 1024  # pure Python would take minutes over much more
+MAX_YAML_BYTES = 1024 * 1024  # pure Python takes some seconds over even this
 MAX_ALIASES = 32  # each can multiply the document's size
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _HINTS = {
@@ -24,7 +25,7 @@ def parse_documents(data: bytes, max_bytes: int) -> list[Any]:
         raise InputError(f"it is larger than {_size(max_bytes)}", "Is this the right file?")
     try:
         # JSON first: it is far quicker, and it allows tabs where YAML does not.
-        documents = [_shallow(json.loads(data, object_pairs_hook=_unique))]
+        documents = [require_shallow(json.loads(data, object_pairs_hook=_unique))]
     except RecursionError as error:
         raise InputError(_TOO_DEEP) from error
     except json.JSONDecodeError as error:
@@ -39,14 +40,13 @@ def _size(limit: int) -> str:
     return f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
 
 
-def _shallow(document: object) -> object:
+def require_shallow(document: object) -> object:
     level = [document]
     for _ in range(MAX_DEPTH):
         nests = (v.values() if type(v) is dict else v for v in level if isinstance(v, dict | list))
-        level = [child for nest in nests for child in nest]
-    if level:
-        raise InputError(_TOO_DEEP)
-    return document
+        if not (level := [child for nest in nests for child in nest]):
+            return document
+    raise InputError(_TOO_DEEP)
 
 
 def _parse_loose_json(data: bytes, error: json.JSONDecodeError) -> list[Any]:
@@ -89,12 +89,24 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+JSON = json.JSONDecoder(object_pairs_hook=_unique)
+
+
 def _refuse_repeats(keys: list[str]) -> None:
     seen = set()
     for key in keys:
         if key in seen:
             raise InputError(f"{key} is given twice", "Keep one of them.")
         seen.add(key)
+
+
+class OddNumber(int):
+    """One that YAML does not read as it looks: 060 is 48, and 1:30 is 90."""
+
+    spelled = ""
+
+    def __repr__(self) -> str:
+        return self.spelled
 
 
 class _Loader(yaml.SafeLoader):
@@ -125,3 +137,14 @@ class _Loader(yaml.SafeLoader):
             line = token.start_mark.line + 1
             raise InputError(f"line {line} has a no-break space", "Type a plain space there.")
         return token
+
+    def construct_whole_number(self, node: yaml.ScalarNode) -> int:
+        number = self.construct_yaml_int(node)
+        if not re.fullmatch(r"[-+]?0\d+|.*:.*", node.value) or abs(number) < 8:
+            return number
+        odd = OddNumber(number)
+        odd.spelled = node.value
+        return odd
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)

@@ -12,3 +12,6 @@ class Layout:
     runtime_socket: str | None = None
     kubelet_unit: str | None = None
     kubelet_root: str = "/var/lib/kubelet"
+    kubelet_cgroup: str | None = None  # if the kubelet has moved itself out of its unit's
+    https_proxy: str = ""  # from the kubelet's environment
+    no_proxy: str = ""

@@ -7,11 +7,18 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from agent.core import roles
 from agent.core.pods import Pod
-from agent.core.roles import API_SERVER, ETCD, Role, control_plane_rank, role_of
+from agent.core.roles import ETCD, Role
 from agent.core.settings import BY_PRIORITY, Band, Settings
 
 LONG_FLOOR, SHORT_FLOOR = 10.0, 3.0
+_DEEPEST = 2  # a longer chain of pods that own each other must not mint more steps
+_RANKED_TITLES = {
+    (Role.STORAGE, roles.GATEWAY): "storage gateways",
+    (Role.STORAGE, roles.ON_VOLUMES): "storage pods with volumes",
+    (Role.NETWORK, roles.API_RELAY): "relays to the API server",
+}
 
 
 class Method(enum.StrEnum):
@@ -74,6 +81,7 @@ class _Place(NamedTuple):
     role_order: int
     rank: int
     band: Band
+    depth: int = 0  # in a chain of pods that own each other
 
     @property
     def role(self) -> Role:
@@ -91,17 +99,14 @@ def make_plan(
     scale = available / settings.wanted
     groups: dict[_Place, list[Pod]] = defaultdict(list)
     to_evict = set()
-    for pod in sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid)):
-        if pod.status.finished or not settings.enabled:
-            continue
-        role = role_of(pod, settings.rules, settings.trusted_namespaces)
-        movable = role is Role.WORKLOAD and (pod.replaceable or pod.migrates)
-        if movable and settings.evict and pod.uid not in in_place:
+    ordered = sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))
+    running = [pod for pod in ordered if settings.enabled and not pod.status.finished]
+    by_uid = {pod.uid: pod for pod in running}
+    for pod in running:
+        place = _place(pod, settings, by_uid)
+        if _movable(pod, place.role) and settings.evict and pod.uid not in in_place:
             to_evict.add(pod.uid)
-        rank = (control_plane_rank(pod) or 0) if role is Role.CONTROL_PLANE else 0
-        order = list(Role).index(role)
-        band = band_of(pod, settings.bands)
-        groups[_Place(pod.critical, pod.critical or not movable, order, rank, band)].append(pod)
+        groups[place].append(pod)
 
     floors = {place: _floor(place, groups[place], to_evict) for place in sorted(groups)}
     guarantees = _guarantees(floors)
@@ -119,6 +124,30 @@ def make_plan(
         for place in floors
     )
     return Plan(steps, settings.total * scale, available, scale)
+
+
+def _movable(pod: Pod, role: Role) -> bool:
+    return role is Role.WORKLOAD and (pod.replaceable or pod.migrates)
+
+
+def _place(pod: Pod, settings: Settings, by_uid: dict[str, Pod], hops: int = _DEEPEST) -> _Place:
+    role = roles.role_of(pod, settings.rules, settings.trusted_namespaces)
+    later = pod.critical or not _movable(pod, role)
+    order, rank = list(Role).index(role), roles.rank_in_role(pod, role)
+    own = _Place(pod.critical, later, order, rank, band_of(pod, settings.bands))
+    owner = by_uid.get(pod.owner_uid or "")
+    if not (hops and owner and (owner.namespace, owner.critical) == (pod.namespace, pod.critical)):
+        return own
+    owners = _place(owner, settings, by_uid, hops - 1)
+    # Any tenant can name an owner, so that must not lead into a step that it could not claim.
+    if owners.role is not Role.WORKLOAD and not roles.is_trusted(pod, settings.trusted_namespaces):
+        return own
+    return max(own, owners._replace(depth=owners.depth + 1))
+
+
+def reason_for_role(pod: Pod, step: Step, settings: Settings) -> str:
+    role, reason = roles.role_and_reason(pod, settings.rules, settings.trusted_namespaces)
+    return reason if role is step.role else "it stops after the pod that owns it"
 
 
 def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
@@ -189,14 +218,18 @@ def _fit(shares: dict[_Place, float], most: float) -> dict[_Place, float]:
 
 
 def _title(place: _Place) -> str:
-    if place.rank:
-        title = "API server" if place.rank == API_SERVER else "etcd"
+    side = "critical" if place.critical else "regular"
+    if ranked := _RANKED_TITLES.get((place.role, place.rank)):
+        title = f"{side} {ranked}"
+    elif place.rank:
+        title = "API server" if place.rank == roles.API_SERVER else "etcd"
         title = title if place.critical else f"regular {title}"
     elif not place.after_evictions:
         title = "replaceable workloads"
     elif place.role is Role.WORKLOAD:
         title = "critical workloads" if place.critical else "other workloads"
     else:
-        title = f"{'critical' if place.critical else 'regular'} {place.role} pods"
+        title = f"{side} {place.role} pods"
+    title = "pods owned by " * place.depth + title
     listed = place.band.setting == BY_PRIORITY
     return f"{title} (band {place.band.priority})" if listed else title

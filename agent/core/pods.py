@@ -1,5 +1,6 @@
 """What the agent knows of a pod, which is never its environment, commands or hooks."""
 
+import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,19 @@ HOLD_ANNOTATIONS = ("nodegrace.io/hold", "karpenter.sh/do-not-disrupt")
 
 _ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _NEVER_REPLACE = (None, "DaemonSet", "Node", "Pod")
+
+
+class Trait(enum.StrEnum):
+    """What a pod's spec shows of its part in the node's storage and network."""
+
+    CNI_FOLDERS = "cni-folders"
+    XTABLES_LOCK = "xtables-lock"
+    OPEN_VSWITCH = "open-vswitch"
+    HOST_NETWORK = "host-network"
+    NETWORK_ADMIN = "network-admin"  # of the host's network
+    SHARED_MOUNTS = "shared-mounts"
+    DEVICES = "devices"
+    RELAYS_API = "relays-api"  # it listens on the address in the kubelet's kubeconfig
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,8 @@ class Pod:
     in_api: bool = True  # False: only the runtime knows of it
     status: PodStatus = field(default_factory=PodStatus)
     held: bool = False  # it asks a planned reboot to wait for it
+    traits: tuple[Trait, ...] = ()
+    owner_uid: str | None = None  # of the pod that owns it, if one does
 
     @property
     def ref(self) -> str:
@@ -72,6 +88,12 @@ class Pod:
         return replaced and self.in_api and not self.static and not self.pinned
 
     @property
+    def belongs_to_node(self) -> bool:
+        """Whether it may be here for this node's sake. An operator can place one on each node."""
+        operated = self.controller not in (*_ALWAYS_REPLACE, "Pod") and self.restarts
+        return self.static or self.pinned or operated or self.controller in (None, "DaemonSet")
+
+    @property
     def migrates(self) -> bool:
         """Whether it is a KubeVirt launcher. An eviction moves its machine; a deletion ends it."""
         return self.controller == "VirtualMachineInstance" and self.in_api and not self.static
@@ -82,6 +104,14 @@ class Container:
     id: str
     name: str
     has_hook: bool = False
+
+
+def with_api_relay(pods: Iterable[Pod], uid: str | None) -> list[Pod]:
+    """`uid` is that of the pod which was found listening on the API server's address."""
+    return [
+        replace(pod, traits=(*pod.traits, Trait.RELAYS_API)) if pod.local_uid == uid else pod
+        for pod in pods
+    ]
 
 
 def join_pod_lists(from_api: Iterable[Pod], from_runtime: Iterable[Pod]) -> list[Pod]:

@@ -1,11 +1,11 @@
 """What a pod does for the others on its node, and so how late it should stop."""
 
 import enum
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from agent.core.pods import Pod
+from agent.core.pods import Pod, Trait
 
 
 class Role(enum.StrEnum):
@@ -38,15 +38,24 @@ class Rule:
         )
 
 
+_GATEWAYS = ("share-manager", *(f"rook-ceph-{name}" for name in ("mds", "rgw", "nfs", "nvmeof")))
+_ROOK = (*_GATEWAYS[1:], *(f"rook-ceph-{name}" for name in ("osd", "mon", "mgr", "*-mirror")))
+# For the vendors whose pods' structure shows too little, or would mislead.
 _BY_LABEL = [
     (Role.STORAGE, "longhorn.io/component", "instance-manager share-manager"),
-    (Role.STORAGE, "app", "rook-ceph-osd rook-ceph-mon rook-ceph-mgr rook-ceph-mds"),
-    (Role.STORAGE, "app", "rook-ceph-rgw rook-ceph-nfs rook-ceph-*-mirror"),
+    (Role.STORAGE, "app", " ".join(_ROOK)),
     (Role.NETWORK, "k8s-app", "kube-proxy cilium cilium-envoy calico-node canal flannel"),
     (Role.NETWORK, "k8s-app", "aws-node azure-cns kube-router kindnet"),
     (Role.NETWORK, "app", "flannel kindnet multus ovnkube-node ovs-node kube-ovn-cni"),
     (Role.NETWORK, "component", "kube-proxy antrea-agent"),
     (Role.NETWORK, "name", "weave-net"),
+    (Role.NETWORK, "app", "ztunnel"),
+    (Role.STORAGE, "name", "portworx"),
+]
+# These pods may have no host access, so they are known by their vendor's own namespace.
+_BY_NAMESPACE = [
+    ("mount-s3", "s3.csi.aws.com/mountpoint-version", "*"),
+    *((space, "app", apps) for space in ("rook-ceph", "openshift-storage") for apps in _ROOK),
 ]
 DEFAULT_RULES = (
     *(
@@ -54,10 +63,24 @@ DEFAULT_RULES = (
         for role, key, values in _BY_LABEL
         for value in values.split()
     ),
+    *(Rule(Role.STORAGE, space, labels={key: value}) for space, key, value in _BY_NAMESPACE),
     Rule(Role.NETWORK, name="kube-proxy-*"),
     Rule(Role.NETWORK, name="kube-vip-*"),
 )
 
+# Network comes first: a CNI agent shares its mounts too, and must outlive the storage pods.
+_BY_TRAIT = {
+    Trait.CNI_FOLDERS: (Role.NETWORK, "mounts the CNI's folders"),
+    Trait.XTABLES_LOCK: (Role.NETWORK, "mounts the xtables lock"),
+    Trait.OPEN_VSWITCH: (Role.NETWORK, "mounts Open vSwitch's folders"),
+    Trait.NETWORK_ADMIN: (Role.NETWORK, "may change the host's network"),
+    Trait.SHARED_MOUNTS: (Role.STORAGE, "shares its mounts with the host"),
+    Trait.DEVICES: (Role.STORAGE, "privileged, and mounts /dev"),
+}
+_LOAD_BALANCERS = ("nginx", "haproxy", "envoy", "keepalived", "kube-vip")
+
+GATEWAY, ON_VOLUMES = -2, -1  # storage pods that need the others
+API_RELAY = 1  # a network pod that needs no other
 API_SERVER, ETCD = 1, 2
 _CONTROL_PLANE_RANKS = {
     "kube-scheduler": 0,
@@ -69,23 +92,59 @@ _CONTROL_PLANE_RANKS = {
 
 
 def role_of(pod: Pod, rules: Iterable[Rule], trusted_namespaces: Collection[str]) -> Role:
-    # Any tenant can write a label, a name or an annotation, so these count only from a pod
-    # that the operator has trusted in some other way.
-    trusted = pod.static or pod.host_access or pod.namespace in trusted_namespaces
+    return role_and_reason(pod, rules, trusted_namespaces)[0]
+
+
+def is_trusted(pod: Pod, trusted_namespaces: Collection[str]) -> bool:
+    """Any tenant can write a label, a name or an annotation, so those alone prove nothing."""
+    return pod.static or pod.host_access or pod.namespace in trusted_namespaces
+
+
+def role_and_reason(
+    pod: Pod, rules: Iterable[Rule], trusted_namespaces: Collection[str]
+) -> tuple[Role, str]:
+    return next(_roles_that_fit(pod, rules, trusted=is_trusted(pod, trusted_namespaces)))
+
+
+def _roles_that_fit(
+    pod: Pod, rules: Iterable[Rule], *, trusted: bool
+) -> Iterator[tuple[Role, str]]:
+    """The strongest evidence first."""
     if trusted and pod.role_claim in tuple(Role):
-        return Role(str(pod.role_claim))
-    for rule in rules:
+        yield Role(str(pod.role_claim)), "its annotation"
+    for number, rule in enumerate(rules):
         if (trusted or rule.namespace) and rule.matches(pod):
-            return rule.role
+            yield rule.role, f"the setting roles[{number}]"
     if pod.static and control_plane_rank(pod) is not None:
-        return Role.CONTROL_PLANE
-    if trusted:
-        if pod.csi_plugin:
-            return Role.STORAGE
-        for rule in DEFAULT_RULES:
-            if rule.matches(pod):
-                return rule.role
-    return Role.SERVICE if pod.static or pod.controller == "DaemonSet" else Role.WORKLOAD
+        yield Role.CONTROL_PLANE, "a static pod of the control plane"
+    if trusted and _relays_api(pod):
+        yield Role.NETWORK, "the way to the API server"
+    if trusted and pod.csi_plugin:
+        yield Role.STORAGE, "a CSI plugin"
+    for rule in DEFAULT_RULES:
+        if (trusted or rule.namespace) and rule.matches(pod):
+            labels = ", ".join(f"its label {key}={pod.labels[key]}" for key in rule.labels)
+            yield rule.role, labels or "its name"
+    if trusted and pod.belongs_to_node:
+        yield from (found for trait, found in _BY_TRAIT.items() if trait in pod.traits)
+    kind = "a static pod" if pod.static else f"owned by {pod.controller or 'nothing'}"
+    yield Role.SERVICE if pod.static or pod.controller == "DaemonSet" else Role.WORKLOAD, kind
+
+
+def _relays_api(pod: Pod) -> bool:
+    """A dump does not show who listens, but a static load balancer has hardly another job."""
+    balances = pod.static and any(name in pod.name for name in _LOAD_BALANCERS)
+    return Trait.RELAYS_API in pod.traits or (balances and Trait.HOST_NETWORK in pod.traits)
+
+
+def rank_in_role(pod: Pod, role: Role) -> int:
+    """The pods of one role stop rank by rank."""
+    if role is Role.CONTROL_PLANE:
+        return control_plane_rank(pod) or 0
+    if role is Role.STORAGE:
+        gateway = any(pod.labels.get(key) in _GATEWAYS for key in ("app", "longhorn.io/component"))
+        return GATEWAY if gateway else ON_VOLUMES if pod.persistent and pod.in_api else 0
+    return API_RELAY if role is Role.NETWORK and _relays_api(pod) else 0
 
 
 def control_plane_rank(pod: Pod) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import durationpy
 
+from agent.core.documents import OddNumber
 from agent.core.errors import InputError
 
 MAX_SECONDS = 24 * 3600
@@ -48,6 +49,9 @@ def flag(key: str, value: object) -> bool:
 def integer(key: str, value: object, low: int, high: int) -> int:
     if isinstance(value, float) and value.is_integer():  # as templates write them
         value = int(value)
+    if isinstance(value, OddNumber):
+        hint = "Write it with no leading zero or colon."
+        raise InputError(f"{key} is {value!r}, which YAML reads as {int(value)}", hint)
     if type(value) is not int or not low <= value <= high:
         raise wrong(key, value, f"a whole number from {low} to {high}, with no unit or quotes")
     return value

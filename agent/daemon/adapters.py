@@ -1,10 +1,11 @@
 """The adapters for one layout of the node."""
 
+from collections.abc import Iterable
 from ipaddress import ip_address
 
 from agent.core.errors import ApiError, ContainerError, HostError
 from agent.core.layout import Layout
-from agent.core.pods import Pod, join_pod_lists
+from agent.core.pods import Pod, Trait, join_pod_lists, with_api_relay
 from agent.core.settings import Settings
 from agent.host.kubelet.process import Kubelet
 from agent.host.mounts.volumes import Volumes
@@ -24,7 +25,7 @@ class Adapters:
         self.client = Client(layout, settings.node_name)
         self.cluster = Cluster(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
-        self.kubelet = Kubelet(paths, systemd, layout.kubelet_unit)
+        self.kubelet = Kubelet(paths, systemd, layout.kubelet_unit, layout.kubelet_cgroup)
         self.volumes = Volumes(paths, layout.kubelet_root)
 
     async def close(self) -> None:
@@ -36,8 +37,17 @@ class Adapters:
 
     def api_inside_kubelet(self) -> bool:
         """As on k3s and RKE2, where the way to the API server is in the kubelet's own unit."""
-        address = self.client.address
-        return bool(address and ip_address(address).is_loopback and self.kubelet.runs_runtime())
+        return self._api_is_local and self.kubelet.is_all_in_one()
+
+    def api_relay(self, pods: Iterable[Pod]) -> str | None:
+        """The UID of the pod that relays the kubelet's API requests, as with Kubespray."""
+        on_host = [pod.local_uid for pod in pods if Trait.HOST_NETWORK in pod.traits]
+        relayed = on_host and self._api_is_local
+        return self.runtime.listener_on(self.client.port, on_host) if relayed else None
+
+    @property
+    def _api_is_local(self) -> bool:
+        return bool(self.client.address and ip_address(self.client.address).is_loopback)
 
     async def survey(self, store: Store) -> tuple[list[Pod], ApiError | None]:
         """The pods that a drain would find now, and why the API server is not their source."""
@@ -56,4 +66,4 @@ class Adapters:
             if failure and not pods:
                 both = f"cannot list the pods: {failure.message}, and {error.message}"
                 raise ApiError(both, failure.hint) from error
-        return join_pod_lists(pods, sandboxes), failure
+        return with_api_relay(join_pod_lists(pods, sandboxes), self.api_relay(pods)), failure

@@ -357,6 +357,7 @@ class DrainCoordinator:
             cluster=adapters.cluster,
             why_unreachable=adapters.why_unreachable,
             api_inside_kubelet=adapters.api_inside_kubelet,
+            api_relay=adapters.api_relay,
             runtime=adapters.runtime,
             volumes=adapters.volumes,
             hooks=self._host.hooks,

@@ -49,6 +49,7 @@ class Inventory:
             group.create_task(self._follow_pods(), name="watch pods")
             group.create_task(self._keep_saved(), name="save pods")
             group.create_task(self._keep_prepared(), name="prepare the runtime")
+            group.create_task(self._keep_token_fresh(), name="keep the token fresh")
 
     async def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
@@ -131,6 +132,11 @@ class Inventory:
                 self.node, self.problem = self.adapters.client.known_name, ""
                 self._api_warning.clear("Watching the node's pods again")
                 self.on_change()
+
+    async def _keep_token_fresh(self) -> None:
+        while True:
+            if await self._using_adapters(self.adapters.client.keep_token_fresh()):
+                await asyncio.sleep(LONGEST_PAUSE)
 
     async def _keep_saved(self) -> None:
         while True:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from agent.core.plan import Step
+from agent.core.pods import Trait
 from agent.core.roles import API_SERVER, Role, control_plane_rank
 from agent.drain.context import Drain
 from agent.drain.release import remove_evicted_object
@@ -33,6 +34,7 @@ async def finish_before_step(drain: Drain, pending: PendingSteps, steps: Sequenc
     serves_api = step.role is Role.CONTROL_PLANE and any(
         (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods
     )
+    serves_api |= step.role is Role.NETWORK and any(Trait.RELAYS_API in p.traits for p in step.pods)
     if serves_api or step.role is Role.NETWORK:
         await _flush(drain, pending.timetable.slack_until(steps))
     if serves_api:

@@ -1,6 +1,6 @@
 """What a drain needs from the outside. The adapters fit these, and so do the tests' fakes."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -87,6 +87,7 @@ class Ports:
     cluster: Cluster
     why_unreachable: Callable[[], Awaitable[str | None]]
     api_inside_kubelet: Callable[[], bool]
+    api_relay: Callable[[Iterable[Pod]], str | None]
     runtime: Runtime
     volumes: Volumes
     hooks: Hooks

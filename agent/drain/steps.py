@@ -10,7 +10,7 @@ import structlog
 from agent.core.errors import ContainerError
 from agent.core.events import Kind
 from agent.core.plan import LONG_FLOOR, Method, Step, make_plan
-from agent.core.pods import Pod, join_pod_lists
+from agent.core.pods import Pod, join_pod_lists, with_api_relay
 from agent.core.record import Outcome, PodEntry, StepEntry
 from agent.core.text import count
 from agent.core.timetable import Timetable, Window
@@ -29,6 +29,7 @@ class PendingSteps:
         self._drain = drain
         self._from_api = dict(drain.ports.watch.pods)
         self._from_runtime: dict[str, Pod] = {}
+        self._api_relay = drain.ports.api_relay(self._from_api.values())
         self._late: set[str] = set()
         self._checked_stopped: set[str] = set()
         self._runtime_failed = self._runtime_hung = False
@@ -104,7 +105,8 @@ class PendingSteps:
 
     def _make_plan(self) -> None:
         drain = self._drain
-        self.pods = join_pod_lists(self._from_api.values(), self._from_runtime.values())
+        joined = join_pod_lists(self._from_api.values(), self._from_runtime.values())
+        self.pods = with_api_relay(joined, self._api_relay)
         self.plan = make_plan(self.pods, drain.settings, drain.state.plan_limit, self._late)
 
     def _runtime_due_at(self) -> float:

@@ -53,7 +53,8 @@ class Store:
         return self._load(self._layout, "layout", Layout)
 
     def save_layout(self, layout: Layout) -> None:
-        self._save(self._layout, "layout", layout, 0o644)
+        has_password = "@" in layout.https_proxy
+        self._save(self._layout, "layout", layout, 0o600 if has_password else 0o644)
 
     def load_settings(self) -> Settings | None:
         """The last good settings that the agent read."""

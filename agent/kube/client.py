@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import ipaddress
 import json
+import math
 import os
 import socket
+import time
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,15 +16,17 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from agent import __version__
-from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
+from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError, NodegraceError
 from agent.core.layout import Layout
 from agent.kube.credentials import Credentials, load_credentials
+from agent.kube.proxy import proxy_for
 
 IN_FLIGHT = 16
 REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail
 # The server sends a bookmark every minute, so a stream that is silent for longer is dead.
 STREAM = aiohttp.ClientTimeout(connect=15, sock_read=150)
 PATCH = "application/strategic-merge-patch+json"
+_TOKEN_LOOK = 5.0
 
 
 class Client:
@@ -36,6 +40,7 @@ class Client:
         self._session: aiohttp.ClientSession | None = None
         self.known_name = ""  # the last answer of `node_name`
         self.address: str | None = None  # the server's IP address, once known
+        self.port = 443
 
     async def close(self) -> None:
         if session := self._session:
@@ -45,14 +50,36 @@ class Client:
     async def credentials(self) -> Credentials:
         async with self._loading:
             if not self._credentials or self._credentials.stale():
-                if not self._layout.kubeconfig:
-                    hint = "Has this node joined a cluster? If so, set kubeconfig."
-                    raise ApiUnreachableError("the kubelet's kubeconfig was not found", hint)
-                self._credentials = found = await load_credentials(Path(self._layout.kubeconfig))
-                with contextlib.suppress(ValueError):
-                    host = urlsplit(found.proxy or found.server).hostname or ""
-                    self.address = str(ipaddress.ip_address(host))
+                return await self._load_credentials()
             return self._credentials
+
+    async def keep_token_fresh(self) -> None:
+        """A plugin can take seconds that a drain does not have. Runs until cancelled."""
+        known, renew_at = None, math.inf
+        while True:
+            if self._credentials is not known and (known := self._credentials):
+                renew_at = (time.time() + known.expires) / 2
+            if time.time() >= renew_at:
+                with contextlib.suppress(NodegraceError):  # the old one serves until it expires
+                    await self._load_credentials()
+            await asyncio.sleep(min(_TOKEN_LOOK, max(1, abs(renew_at - time.time()))))
+
+    async def _load_credentials(self) -> Credentials:
+        layout = self._layout
+        if not layout.kubeconfig:
+            hint = "Has this node joined a cluster? If so, set kubeconfig."
+            raise ApiUnreachableError("the kubelet's kubeconfig was not found", hint)
+        found = await load_credentials(Path(layout.kubeconfig))
+        with contextlib.suppress(ValueError):
+            found.proxy = found.proxy or proxy_for(
+                found.server, layout.https_proxy, layout.no_proxy
+            )
+            url = urlsplit(found.proxy or found.server)
+            self.port = url.port or 443
+            host = "127.0.0.1" if url.hostname == "localhost" else url.hostname or ""
+            self.address = str(ipaddress.ip_address(host))
+        self._credentials = found
+        return found
 
     async def node_name(self) -> str:
         # The certificate's is the one name that the API server lets these credentials act for.

@@ -30,6 +30,7 @@ class Credentials:
     token: str | None = None
     node_name: str | None = None  # from the client certificate
     expires: float = math.inf  # since the epoch
+    certificate_ends: float | None = None  # since the epoch
     stamps: dict[Path, int] = field(default_factory=dict)
 
     def stale(self) -> bool:
@@ -81,7 +82,10 @@ async def _load(kubeconfig: Path) -> Credentials:
     found.server = cluster["server"].rstrip("/")
     found.server_name = cluster.get("tls-server-name")
     found.proxy = cluster.get("proxy-url")
-    found.node_name = _node_name(certificate)
+    if own := _first_certificate(certificate):
+        name = str(own.subject.native.get("common_name"))
+        found.node_name = name.removeprefix(_NODE_PREFIX) if name.startswith(_NODE_PREFIX) else None
+        found.certificate_ends = own.not_valid_after.timestamp()
     found.tls = _tls(material(cluster, "certificate-authority"), certificate, key)
     if cluster.get("insecure-skip-tls-verify"):
         found.tls.check_hostname = False
@@ -97,6 +101,8 @@ def _named(document: dict[str, Any], kind: str, name: str | None) -> Any:
 def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
     # Not create_default_context(): from Python 3.13 it is stricter than older cluster CAs are.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Go trusts a cluster's CA as it is, even if it is an intermediate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if authority:
         context.load_verify_locations(cadata=authority.decode())
     else:
@@ -109,13 +115,11 @@ def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
     return context
 
 
-def _node_name(chain: bytes) -> str | None:
-    """From the first certificate: the kubelet's file may also hold its issuers and its key."""
+def _first_certificate(chain: bytes) -> Any:
+    """The kubelet's file may also hold its issuers and its key."""
     blocks = pem.unarmor(chain, multiple=True) if chain else ()
-    if not (der := next((data for kind, _, data in blocks if kind == "CERTIFICATE"), None)):
-        return None
-    name = str(x509.Certificate.load(der).subject.native.get("common_name"))
-    return name.removeprefix(_NODE_PREFIX) if name.startswith(_NODE_PREFIX) else None
+    der = next((data for kind, _, data in blocks if kind == "CERTIFICATE"), None)
+    return der and x509.Certificate.load(der)
 
 
 async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:

@@ -2,16 +2,24 @@
 
 import re
 import reprlib
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from agent.core.documents import parse_documents
+from agent.core.documents import OddNumber
 from agent.core.errors import InputError
-from agent.core.pods import CRITICAL_PRIORITY, HOLD_ANNOTATIONS, ROLE_ANNOTATION, Pod, PodStatus
+from agent.core.pods import (
+    CRITICAL_PRIORITY,
+    HOLD_ANNOTATIONS,
+    ROLE_ANNOTATION,
+    Pod,
+    PodStatus,
+    Trait,
+)
 from agent.core.services import Service
+from agent.kube.dump import HOW as _HOW
+from agent.kube.dump import MAX_DUMP_BYTES as MAX_DUMP_BYTES  # released under this module's name
+from agent.kube.dump import objects_in
 
-MAX_DUMP_BYTES = 32 * 1024 * 1024
-
-_HOW = "Make one with 'kubectl get pods --all-namespaces -o json'."
 _CLASSES = {
     "system-cluster-critical": CRITICAL_PRIORITY,
     "system-node-critical": CRITICAL_PRIORITY + 1000,
@@ -19,6 +27,13 @@ _CLASSES = {
 _CORDON = "node.kubernetes.io/unschedulable"
 _NODE_KEYS = ("kubernetes.io/hostname", "metadata.name")
 _PERSISTENT = {"persistentVolumeClaim", "ephemeral", "csi", "nfs", "iscsi", "fc", "rbd", "cephfs"}
+_PERSISTENT |= {"flexVolume", "glusterfs", "portworxVolume", "cinder", "vsphereVolume"}
+_PERSISTENT |= {"awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "azureFile"}
+_BY_HOST_PATH = {
+    Trait.CNI_FOLDERS: re.compile(r"/cni(/|$)"),  # k3s and the clouds each have a prefix
+    Trait.XTABLES_LOCK: re.compile(r"/xtables\.lock$"),
+    Trait.OPEN_VSWITCH: re.compile(r"^(/var)?/(run|etc|lib)/openvswitch(/|$)"),
+}
 _KINDS = {
     dict: "a mapping",
     list: "a list",
@@ -38,21 +53,23 @@ def parse_dump(data: bytes, node: str | None = None) -> list[Pod]:
 
 def parse_dump_with_services(data: bytes, node: str | None) -> tuple[list[Pod], list[Service]]:
     """Also takes what `kubectl get pods,services` prints."""
-    documents = parse_documents(data, MAX_DUMP_BYTES)
-    if not documents:
-        raise InputError("it is empty", _HOW)
-    items = [item for document in documents for item in _items(document)]
-    services = [parse_service(item) for item in items if _is_service(item)]
-    # A dump of Services alone is a mistake, and is refused as any other kind is.
-    pods = [item for item in items if not _is_service(item)] or items
-    return _pods_of_node(pods, node), services
+    services: list[Service] = []
+
+    def pods() -> Iterator[Any]:
+        found = False
+        for item in objects_in(data):
+            if isinstance(item, dict) and item.get("kind") == "Service":
+                services.append(parse_service(item))
+            else:
+                found = True
+                yield item
+        if services and not found:
+            raise InputError("'Service' is not a Pod", _HOW)
+
+    return _pods_of_node(pods(), node), services
 
 
-def _is_service(item: object) -> bool:
-    return isinstance(item, dict) and item.get("kind") == "Service"
-
-
-def _pods_of_node(items: list[Any], node: str | None) -> list[Pod]:
+def _pods_of_node(items: Iterable[Any], node: str | None) -> list[Pod]:
     by_node: dict[str, dict[str, Pod]] = {}
     for number, item in enumerate(items, 1):
         try:
@@ -71,14 +88,6 @@ def _pods_of_node(items: list[Any], node: str | None) -> list[Pod]:
     return [*placed.values(), *unplaced]
 
 
-def _items(document: object) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    if not isinstance(document, dict) or not document.keys() & {"items", "metadata"}:
-        raise InputError("it is not a list of pods in JSON or YAML", _HOW)
-    return _get(document, "items", list, []) if "items" in document else [document]
-
-
 def parse_pod(item: object) -> Pod:
     if not isinstance(item, dict) or item.get("kind", "Pod") != "Pod":
         found = item["kind"] if isinstance(item, dict) else item
@@ -88,7 +97,8 @@ def parse_pod(item: object) -> Pod:
     namespace = _get(item, "metadata.namespace", str, "default")
     annotations = _texts(item, "metadata.annotations")
     mirror = annotations.get("kubernetes.io/config.mirror")
-    owners = [owner for owner in _each(item, "metadata.ownerReferences") if owner.get("controller")]
+    named = _each(item, "metadata.ownerReferences")
+    owners = [owner for owner in named if owner.get("controller")]
     starters = _each(item, "spec.initContainers")
     containers = [*starters, *_each(item, "spec.containers")]
     volumes = _each(item, "spec.volumes")
@@ -117,7 +127,31 @@ def parse_pod(item: object) -> Pod:
         sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
         status=_status(item),
         held=any(annotations.get(key, "").lower() == "true" for key in HOLD_ANNOTATIONS),
+        traits=tuple(_traits(item, host_paths, containers)),
+        owner_uid=next((_get(o, "uid", str, None) for o in named if o.get("kind") == "Pod"), None),
     )
+
+
+def _traits(item: Json, host_paths: list[str], containers: list[Json]) -> Iterator[Trait]:
+    paths = [path.rstrip("/") for path in host_paths]
+    yield from (trait for trait, rule in _BY_HOST_PATH.items() if any(map(rule.search, paths)))
+    if _get(item, "spec.hostNetwork", bool, False):
+        yield Trait.HOST_NETWORK
+        # An init container's do not count, since it has long exited.
+        lists = (
+            _get(c, "securityContext.capabilities.add", list, [])
+            for c in _each(item, "spec.containers")
+        )
+        added = {str(name).upper().removeprefix("CAP_") for names in lists for name in names}
+        if added & {"NET_ADMIN", "NET_RAW"}:
+            yield Trait.NETWORK_ADMIN
+    mounts = (mount for each in containers for mount in _each(each, "volumeMounts"))
+    if any(mount.get("mountPropagation") == "Bidirectional" for mount in mounts):
+        yield Trait.SHARED_MOUNTS
+    if "/dev" in paths and any(
+        _get(c, "securityContext.privileged", bool, False) for c in containers
+    ):
+        yield Trait.DEVICES
 
 
 def parse_service(item: Json) -> Service:
@@ -181,7 +215,7 @@ def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
             raise InputError(f"{path.rpartition('.' + key)[0]} is not a mapping", _HOW)
         if (value := value.get(key)) is None:
             return default
-    if kind is int and isinstance(value, float) and value.is_integer():
+    if kind is int and isinstance(value, OddNumber | float) and float(value).is_integer():
         return int(value)
     if type(value) is not kind:
         raise InputError(f"{path} is {reprlib.repr(value)}", f"It must be {_KINDS[kind]}.")

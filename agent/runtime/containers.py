@@ -98,6 +98,9 @@ class Containers:
                     with contextlib.suppress(PermissionError):
                         kill_all(cgroup)
 
+    def listener_on(self, port: int, uids: Iterable[str]) -> str | None:
+        return self._cgroups.listener_on(port, uids)
+
     def mount_names(self, uids: Iterable[str]) -> set[str]:
         """What these pods' mounts are named by: container IDs, sandbox IDs, network namespaces."""
         names = set()

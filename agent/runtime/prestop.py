@@ -5,9 +5,13 @@ import json
 from typing import Any
 
 import aiohttp
+from yarl import URL
 
 from agent.core.errors import ContainerError
 from agent.runtime.cri import Cri, Listed
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 10
 
 
 async def run_prestop(
@@ -45,12 +49,24 @@ async def _get(cri: Cri, container: Listed, pod_address: str, action: dict[str, 
     port = int(named.get(action["port"], action["port"]))
     scheme = "https" if action.get("scheme") == "HTTPS" else "http"
     place = f"[{host}]" if ":" in host else host
-    url = f"{scheme}://{place}:{port}/{action.get('path', '').removeprefix('/')}"
+    target = f"{place}:{port}/{action.get('path', '').removeprefix('/')}"
     headers = [(header["name"], header["value"]) for header in action.get("httpHeaders") or []]
-    # A session of its own: no credentials, proxy or redirects. A pod's certificate is not
-    # checked, and any status counts as delivered, as with the kubelet.
-    async with (
-        aiohttp.ClientSession(headers={"User-Agent": "kube-lifecycle/nodegrace"}) as session,
-        session.get(url, headers=headers, allow_redirects=False, ssl=False),
-    ):
-        pass
+    # A session of its own, with no credentials or proxy. The rest is as with the kubelet.
+    async with aiohttp.ClientSession(headers={"User-Agent": "kube-lifecycle/nodegrace"}) as session:
+        try:
+            await _follow(session, URL(f"{scheme}://{target}"), headers)
+        except aiohttp.ClientSSLError:
+            plain = [(name, value) for name, value in headers if name.lower() != "authorization"]
+            await _follow(session, URL(f"http://{target}"), plain)
+
+
+async def _follow(session: aiohttp.ClientSession, url: URL, headers: list[tuple[str, str]]) -> None:
+    """It follows redirects on the same host, checks no certificate, and takes any status."""
+    for _ in range(_MOST_REDIRECTS):
+        async with session.get(url, headers=headers, allow_redirects=False, ssl=False) as response:
+            location = response.headers.get("Location")
+            if response.status not in _REDIRECTS or not location:
+                return
+        if (following := url.join(URL(location))).host != url.host:
+            return
+        url = following

@@ -9,6 +9,7 @@ import os
 import re
 import select
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 from agent.system.processes import signal_members
@@ -114,6 +115,23 @@ class Cgroups:
             with contextlib.suppress(OSError):
                 found.add(str((self._proc / f"{pid}/ns/net").readlink()))
         return found
+
+    def listener_on(self, port: int, uids: Iterable[str]) -> str | None:
+        """Which of these pods listens on that TCP port of the host."""
+        sockets = set()
+        for table in ("tcp", "tcp6"):
+            with contextlib.suppress(OSError):
+                rows = map(str.split, (self._proc / "net" / table).read_text().splitlines())
+                listening = (r for r in rows if r[3] == "0A" and r[1].endswith(f":{port:04X}"))
+                sockets |= {f"socket:[{row[9]}]" for row in listening}
+        for uid in uids if sockets else ():
+            folder = self.pod_folder(uid)
+            for pid in _pids(folder) if folder else ():
+                for descriptor in (self._proc / f"{pid}/fd").glob("*"):
+                    with contextlib.suppress(OSError):
+                        if str(descriptor.readlink()) in sockets:
+                            return uid
+        return None
 
 
 def kill_all(cgroup: Path) -> None:

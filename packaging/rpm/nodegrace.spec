@@ -54,6 +54,7 @@ reload_host
 if [ "$1" -eq 1 ]; then
     timeout 60 systemctl --quiet --no-reload enable nodegrace.service || true
     control_service start
+    warn_of_standby
 fi
 
 %triggerin -- python3, python3.11, python3.12

@@ -12,3 +12,13 @@ reload_host() {
     timeout 60 busctl call org.freedesktop.DBus /org/freedesktop/DBus org.freedesktop.DBus \
         ReloadConfig || true
 }
+
+warn_of_standby() {
+    systemd_runs || return 0
+    case $(timeout 30 systemctl show --value --property=StatusText nodegrace.service) in
+    "Standing by"*)
+        echo "nodegrace: the kubelet's own graceful shutdown is on, so nodegrace stands by." >&2
+        echo "nodegrace: 'nodegrace check' gives the change that hands over on this node." >&2
+        ;;
+    esac
+}

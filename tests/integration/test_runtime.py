@@ -90,12 +90,14 @@ async def test_a_pod_that_ignores_its_signal_is_dead_before_the_lock_goes(node):
     assert (await node.agent.command("report")).status == 1
 
 
-async def test_an_http_hook_goes_straight_to_the_pod_and_follows_no_redirect(node):
+@pytest.mark.parametrize("scheme", ["HTTP", pytest.param("HTTPS", marks=pytest.mark.extended)])
+async def test_an_http_hook_goes_straight_to_the_pod_and_stays_on_its_host(node, scheme):
     heard = []
 
     async def answer(request):
         heard.append((request.raw_path, dict(request.headers), bare.signals))
-        return web.Response(status=302, headers={"Location": "/elsewhere"})
+        onward = "/moved" if request.path == "/quit" else "http://127.0.0.1:8080/elsewhere"
+        return web.Response(status=302, headers={"Location": onward})
 
     runner = web.ServerRunner(web.Server(answer))
     await runner.setup()
@@ -107,13 +109,15 @@ async def test_an_http_hook_goes_straight_to_the_pod_and_follows_no_redirect(nod
         proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY"), f"http://{POD_ADDRESS}:8080")
         node.agent.environment |= proxies
         action = {"path": "/quit", "port": "admin", "httpHeaders": [{"name": "X-A", "value": "b"}]}
+        action["scheme"] = scheme  # the server speaks HTTP either way
         ports = {"ports": [{"name": "admin", "containerPort": 8080}]}
         bare = await node.run(pods.bare("bare", container=pods.pre_stop(httpGet=action) | ports))
         await node.protect()
         await node.shut_down()
     finally:
         await runner.cleanup()
-    [(path, headers, signals_by_then)] = heard
+    [(path, headers, signals_by_then), (second, _, _)] = heard
+    assert second == "/moved"
     assert (path, headers["X-A"], signals_by_then) == ("/quit", "b", [])
     assert "Authorization" not in headers
     assert bare.stopped_gracefully

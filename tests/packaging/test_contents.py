@@ -70,6 +70,7 @@ def test_everything_is_in_its_place(listing):
         "/usr/lib/systemd/system/nodegrace.service",
         "/usr/lib/systemd/system/cri-containerd-.scope.d/nodegrace.conf",
         "/usr/lib/systemd/system/crio-.scope.d/nodegrace.conf",
+        "/usr/lib/systemd/system/docker-.scope.d/nodegrace.conf",
         "/usr/share/bash-completion/completions/nodegrace",
         "/usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf",
         "/usr/share/doc/nodegrace/copyright",

@@ -1,11 +1,9 @@
 """What systemd will run when it next starts the kubelet, which may not be what runs now."""
 
-import mmap
 import os
 import re
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.core.errors import HostError
@@ -29,7 +27,8 @@ class KubeletUnit:
     argv: tuple[str, ...]
     file_state: str  # enabled, disabled, masked...
     stale: bool  # its files changed after systemd read them
-    turns_swap_off: bool
+    run_before: str = ""  # its ExecStartPre= commands
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
@@ -51,7 +50,8 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
         argv=tuple(part for word in words for part in _expand(word, variables)),
         file_state=unit["UnitFileState"],
         stale=unit["NeedDaemonReload"],
-        turns_swap_off=any("swapoff" in " ".join(c[1]) for c in unit.get("ExecStartPre", [])),
+        run_before="\n".join(" ".join(c[1]) for c in unit.get("ExecStartPre", [])),
+        environment=variables,
     )
 
 
@@ -79,14 +79,16 @@ def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tupl
     if unit and unit.argv and Path(unit.argv[0]).name == "kubelet":
         return unit.argv
     if (layout.kubelet_unit or "").startswith("k3s"):
-        raise HostError("k3s makes its kubelet's configuration anew at each start")
+        raise HostError("the kubelet is built into k3s, and cannot be asked")
     if process := find_kubelet(paths):
+        if process.name != "kubelet":
+            raise HostError(f"the kubelet is built into {process.name}, and cannot be asked")
         folder = paths.proc / str(process.pid)
         program, *arguments = (read_text(folder / "cmdline") or "").split("\0")
         if not program.startswith("/"):
             # After an upgrade, the file of that name is the one that will run next.
             program = _link(folder / "exe").removesuffix(" (deleted)")
-        return program, *arguments
+        return program, *filter(None, arguments)
     if not unit and os.path.lexists(paths(_USUAL_CONFIG)):
         return "/usr/bin/kubelet", f"--config={_USUAL_CONFIG}"
     raise HostError("no kubelet was found")
@@ -101,19 +103,6 @@ async def minor_version(program: Path) -> int:
     if not (version := re.search(r"\bv1\.(\d+)\.", said)):
         raise HostError(f"the kubelet's version is not known: {program} did not give it")
     return int(version[1])
-
-
-def unknown_gates(program: Path, names: Iterable[str]) -> list[str]:
-    """Gates that the program does not even mention. It has no command that lists them all."""
-    try:
-        with program.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as code:
-            if code.find(b"unrecognized feature gate") >= 0:  # or it is only a wrapper
-                return [name for name in names if code.find(name.encode(errors="replace")) < 0]
-    except OSError as error:
-        raise unreadable(error) from error
-    except ValueError:  # the file is empty
-        pass
-    raise HostError(f"{program} does not show which feature gates it knows")
 
 
 def _link(link: Path) -> str:

@@ -1,7 +1,6 @@
 """The configuration that the kubelet will start with: its file, then drop-ins, then flags."""
 
 import os
-import re
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,26 +13,25 @@ from agent.host.files import read_text, unreadable
 from agent.host.paths import Paths
 
 _KIND = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
-# The keys that are judged: each one's flag, and its type in a file.
+# The keys that the kubelet acts on only after its validation: each one's flag, and its type.
 _KEYS: dict[str, tuple[str, type]] = {
     "failCgroupV1": ("fail-cgroupv1", bool),
     "failSwapOn": ("fail-swap-on", bool),
-    "serverTLSBootstrap": ("rotate-server-certificates", bool),
+    "protectKernelDefaults": ("protect-kernel-defaults", bool),
     "cgroupDriver": ("cgroup-driver", str),
-    "cpuCFSQuotaPeriod": ("cpu-cfs-quota-period", str),
     "cpuManagerPolicy": ("cpu-manager-policy", str),
     "memoryManagerPolicy": ("memory-manager-policy", str),
-    "topologyManagerPolicy": ("topology-manager-policy", str),
-    "topologyManagerScope": ("topology-manager-scope", str),
     "reservedSystemCPUs": ("reserved-cpus", str),
     "reservedMemory": ("reserved-memory", list),
     "kubeReserved": ("kube-reserved", dict),
     "systemReserved": ("system-reserved", dict),
+    "resolvConf": ("resolv-conf", str),
+    "evictionHard": ("eviction-hard", dict),
+    "evictionSoft": ("eviction-soft", dict),
+    "evictionSoftGracePeriod": ("eviction-soft-grace-period", dict),
 }
-_TYPES = {bool: "true or false", str: "text in quotes", list: "a list", dict: "a mapping"}
 _BOOLEANS = dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True)
 _BOOLEANS |= dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False)
-_GATES_FLAG = re.compile(r"\0--feature-gates[=\0]([^\0]*)")  # it may be repeated
 
 
 class RejectedError(InputError):
@@ -45,14 +43,10 @@ class KubeletConfig:
     """A mapping's entries are also there under dotted keys, such as memorySwap.swapBehavior."""
 
     root: Path
+    flags: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def gates(self) -> dict[str, bool]:
-        keys = (key.partition(".") for key in self.values)
-        return {n: self.values[f"{k}.{n}"] for k, _, n in keys if k == "featureGates" and n}
 
     def where(self, key: str) -> str:
         """The place in which to set a key, so that the kubelet will heed it."""
@@ -72,7 +66,7 @@ class KubeletConfig:
 
 def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
     flags = {name.replace("_", "-"): value for name, value in parse_flags(list(argv)).items()}
-    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"))
+    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"), flags)
     for file in config_files(paths, flags):
         config.sources.append(str(file))
         for key, value in _load(file).items():
@@ -81,11 +75,6 @@ def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
         if flag in flags:
             value = _boolean(flag, flags[flag]) if kind is bool else flags[flag]
             config.put(key, value, f"the flag --{flag}")
-    for pair in ",".join(_GATES_FLAG.findall("\0".join(argv))).split(","):
-        name, _, value = pair.partition("=")
-        if pair:
-            on = _boolean(f"feature-gates {name}", value.strip())
-            config.put(f"featureGates.{name.strip()}", on, "the flag --feature-gates")
     return config
 
 
@@ -127,17 +116,7 @@ def _load(file: Path) -> dict[Any, Any]:
     if not isinstance(document, dict) or any(document.get(k) != v for k, v in _KIND.items()):
         head = " and ".join(f"'{key}: {value}'" for key, value in _KIND.items())
         raise RejectedError(f"{file} is not a KubeletConfiguration", f"Begin it with {head}.")
-    for key, (_, wanted) in _KEYS.items():
-        _require(file, key, document.get(key), wanted)
-    _require(file, "featureGates", gates := document.get("featureGates"), dict)
-    for name, on in (gates or {}).items():
-        _require(file, f"featureGates.{name}", on, bool)
     return document
-
-
-def _require(file: Path, key: str, value: object, wanted: type) -> None:
-    if value is not None and type(value) is not wanted:
-        raise RejectedError(f"{file}: {key} is {reprlib.repr(value)}", f"Write {_TYPES[wanted]}.")
 
 
 def _boolean(flag: str, value: str) -> bool:

@@ -3,36 +3,44 @@
 import contextlib
 import os
 import re
-from dataclasses import dataclass, replace
+import shlex
+import string
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent.core.documents import parse_documents
 from agent.core.errors import NodegraceError
 from agent.core.layout import Layout
 from agent.core.settings import Settings
+from agent.host.kubelet import k3s
 from agent.host.kubelet.config import config_files, parse_flags
 from agent.host.paths import Paths
 from agent.host.store import Store
 
-# k3s has the kubelet built in. The kernel cuts a process's name to 15 characters.
-KUBELET_NAMES = ("kubelet", "k3s", "k3s-server", "k3s-agent")
+# k3s and MicroK8s have the kubelet built in. The kernel cuts a process's name to 15 characters.
+BUILT_IN = ("k3s", "k3s-server", "k3s-agent", "kubelite")
+KUBELET_NAMES = ("kubelet", *BUILT_IN)
 
 _KUBECONFIGS = (
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
     "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "/var/lib/k0s/kubelet.conf",
+    "/var/snap/microk8s/current/credentials/kubelet.config",
     "/etc/kubernetes/kubelet.conf",  # kubeadm
     "/var/lib/kubelet/kubeconfig",  # EKS, GKE, AKS
 )
 _SOCKETS = (
     "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/var/snap/microk8s/common/run/containerd.sock",
     "/run/crio/crio.sock",
     "/run/cri-dockerd.sock",
     "/run/containerd/containerd.sock",
 )
-_UNITS = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
-_SERVICE = re.compile(
-    r"^\d+:(?:name=systemd)?:(?:/[^/\n]+\.slice)+/([^/\n]+\.service)$", re.MULTILINE
-)
+_UNITS: tuple[str, ...] = ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent")
+_UNITS += ("k0sworker", "k0scontroller", "snap.microk8s.daemon-kubelite")
+_CGROUP = re.compile(r"^\d+:(?:name=systemd)?:(/.*)$", re.MULTILINE)
+_SERVICE = re.compile(r"(?:/[^/]+\.slice)+/([^/]+\.service)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,9 @@ class KubeletProcess:
     pid: int
     unit: str
     flags: dict[str, str]
+    name: str = "kubelet"
+    cgroup: str | None = None  # if it is not its unit's
+    environment: dict[str, str] = field(default_factory=dict)
 
 
 def discover(paths: Paths, settings: Settings, store: Store) -> Layout:
@@ -72,14 +83,46 @@ def find_kubelet(paths: Paths) -> KubeletProcess | None:
     found = []
     for folder in paths.proc.glob("[0-9]*"):
         with contextlib.suppress(OSError):  # any process can end at any moment
-            if (folder / "comm").read_text(errors="replace").strip() not in KUBELET_NAMES:
-                continue
+            name = (folder / "comm").read_text(errors="replace").strip()
             # Anyone can name a process `kubelet`. The real one is root's, in a system service.
-            service = _SERVICE.search((folder / "cgroup").read_text(errors="replace"))
-            if service and folder.stat().st_uid == 0:
-                argv = os.fsdecode((folder / "cmdline").read_bytes()).split("\0")
-                found.append(KubeletProcess(int(folder.name), service[1], parse_flags(argv)))
+            if name in KUBELET_NAMES and folder.stat().st_uid == 0:
+                found += filter(None, [_in_a_service(paths, folder, name)])
     return max(found, key=_likelihood, default=None)
+
+
+def _in_a_service(paths: Paths, folder: Path, name: str) -> KubeletProcess | None:
+    environment = {}
+    with contextlib.suppress(OSError):  # it needs root
+        entries = os.fsdecode((folder / "environ").read_bytes()).split("\0")
+        environment = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    cgroup = next(iter(_CGROUP.findall((folder / "cgroup").read_text(errors="replace"))), "")
+    named = service[1] if (service := _SERVICE.fullmatch(cgroup)) else None
+    # With kubeletCgroups it has moved itself, and on k0s even into containerd's cgroup.
+    started_by = "kubepods" not in cgroup and _unit_of(paths, environment.get("INVOCATION_ID"))
+    if not (unit := started_by or named):
+        return None
+    flags = parse_flags(os.fsdecode((folder / "cmdline").read_bytes()).split("\0"))
+    if name.startswith("k3s"):
+        flags = flags | k3s.kubelet_flags(paths, unit, environment)
+    elif file := flags.get("kubelet-args-file"):
+        flags = _microk8s_flags(paths(file), environment)
+    moved_to = cgroup if unit != named else None
+    return KubeletProcess(int(folder.name), unit, flags, name, moved_to, environment)
+
+
+def _unit_of(paths: Paths, invocation: str | None) -> str | None:
+    for link in paths("/run/systemd/units").glob("invocation:*.service") if invocation else ():
+        with contextlib.suppress(OSError):
+            if str(link.readlink()) == invocation:
+                return link.name.removeprefix("invocation:")
+    return None
+
+
+def _microk8s_flags(file: Path, environment: dict[str, str]) -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError):
+        text = string.Template(file.read_text(errors="replace")).safe_substitute(environment)
+        return parse_flags(shlex.split(text, comments=True))
+    return {}
 
 
 def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
@@ -90,11 +133,14 @@ def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
 def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
     flags = process.flags
     # k3s's own --config is not the kubelet's.
-    configured = _configured_endpoint(paths, flags) if "kubeconfig" in flags else ""
+    configured = "" if process.name.startswith("k3s") else _configured_endpoint(paths, flags)
     endpoint = flags.get("container-runtime-endpoint") or configured
 
     def on_host(path: str | None) -> str | None:
         return str(paths(path)) if path else None
+
+    def variable(name: str) -> str:
+        return process.environment.get(name) or process.environment.get(name.lower(), "")
 
     return Layout(
         node_name=flags.get("hostname-override") or flags.get("node-name"),
@@ -102,6 +148,9 @@ def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
         runtime_socket=on_host(endpoint.removeprefix("unix://")),
         kubelet_unit=process.unit,
         kubelet_root=flags.get("root-dir") or Layout.kubelet_root,
+        kubelet_cgroup=process.cgroup,
+        https_proxy=variable("HTTPS_PROXY"),
+        no_proxy=variable("NO_PROXY"),
     )
 
 

@@ -5,9 +5,9 @@ import signal
 
 from agent.core.errors import HostError
 from agent.core.phases import KubeletState
-from agent.host.kubelet.discovery import KUBELET_NAMES
+from agent.host.kubelet.discovery import BUILT_IN, KUBELET_NAMES
 from agent.host.paths import Paths
-from agent.host.systemd.cgroups import unit_processes
+from agent.host.systemd.cgroups import cgroup_processes, unit_processes
 from agent.host.systemd.manager import Systemd
 from agent.system.processes import signal_members
 from agent.system.waiting import now
@@ -18,10 +18,13 @@ _RUNTIMES = {"containerd", "crio"}
 
 
 class Kubelet:
-    def __init__(self, paths: Paths, systemd: Systemd, unit: str | None) -> None:
+    def __init__(
+        self, paths: Paths, systemd: Systemd, unit: str | None, cgroup: str | None = None
+    ) -> None:
         self._paths = paths
         self._systemd = systemd
         self._unit_name = unit
+        self._cgroup = cgroup  # if the kubelet moves itself out of its unit's
 
     def observe(self) -> KubeletState:
         """By the processes in its unit's cgroup, so it needs no bus."""
@@ -36,6 +39,9 @@ class Kubelet:
     def can_pause(self) -> bool:
         """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
         return set(self._processes().values()) & (_NAMES | _RUNTIMES) == {"kubelet"}
+
+    def is_all_in_one(self) -> bool:
+        return self.runs_runtime() or not set(BUILT_IN).isdisjoint(self._processes().values())
 
     def runs_runtime(self) -> bool:
         return bool(self._pids()) and not _RUNTIMES.isdisjoint(self._processes().values())
@@ -94,7 +100,14 @@ class Kubelet:
         return self._unit_name
 
     def _processes(self) -> dict[int, str]:
-        return unit_processes(self._paths, self._unit_name) if self._unit_name else {}
+        found = unit_processes(self._paths, self._unit_name) if self._unit_name else {}
+        if self._cgroup:
+            beside = cgroup_processes(self._paths, self._cgroup)
+            found |= {pid: name for pid, name in beside.items() if name in _NAMES}
+        if (self._unit_name or "").startswith("k3s"):
+            # With --log, k3s runs itself again through /proc/self/exe.
+            return {pid: "k3s" if name == "exe" else name for pid, name in found.items()}
+        return found
 
     def _pids(self) -> list[int]:
         return [pid for pid, name in self._processes().items() if name in _NAMES]

@@ -12,7 +12,7 @@ from agent.host.paths import Paths
 @dataclass(frozen=True)
 class Swap:
     active: tuple[str, ...] = ()
-    at_boot: tuple[str, ...] = ()  # by /etc/fstab
+    at_boot: tuple[str, ...] = ()  # by /etc/fstab, or by an enabled unit
 
 
 def read_swap(paths: Paths) -> Swap:
@@ -26,9 +26,11 @@ def read_swap(paths: Paths) -> Swap:
 def _at_boot(paths: Paths) -> tuple[str, ...]:
     # Masking is the other usual way to turn swap off for good.
     units = paths("/etc/systemd/system")
-    masks = (units / "swap.target", *units.glob("*.swap"))
-    if any(os.path.realpath(unit) == os.devnull for unit in masks):
-        return ()
+    masked = {u.name for u in units.glob("*swap*") if os.path.realpath(u) == os.devnull}
+    links = (*units.glob("*.wants/*.swap"), *units.glob("*.requires/*.swap"))
+    enabled = sorted({u.name for u in links if masked.isdisjoint((u.name, u.parent.stem))})
+    if any(name.endswith((".swap", "swap.target")) for name in masked):
+        return tuple(enabled)
     rows = (line.split() for line in (read_text(paths("/etc/fstab")) or "").splitlines())
     entries = [
         unescape(row[0])
@@ -37,4 +39,4 @@ def _at_boot(paths: Paths) -> tuple[str, ...]:
         and not row[0].startswith("#")
         and "noauto" not in "".join(row[3:4]).split(",")
     ]
-    return tuple(e for e in entries if not e.startswith("/") or os.path.lexists(paths(e)))
+    return *(e for e in entries if not e.startswith("/") or os.path.lexists(paths(e))), *enabled

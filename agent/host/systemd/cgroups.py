@@ -1,6 +1,7 @@
 """The host's cgroup version, and the processes of a systemd unit."""
 
 import contextlib
+from pathlib import Path
 
 from agent.host.paths import Paths
 
@@ -19,18 +20,24 @@ def cgroup_version(paths: Paths) -> int:
 
 def unit_processes(paths: Paths, unit: str) -> dict[int, str]:
     """The name of each process, by its ID. It needs no bus."""
-    root = paths.cgroups if cgroup_version(paths) == 2 else paths.cgroups / "systemd"
-    names = {}
     # No service runs in the pods' slice, which has a child for each pod.
-    slices = [folder for folder in root.glob("*.slice") if folder.name != "kubepods.slice"]
-    for parent in (*slices, *(child for folder in slices for child in folder.glob("*.slice"))):
-        try:
-            pids = (parent / unit / "cgroup.procs").read_text().split()
-        except OSError:
-            continue
-        for pid in pids:
+    slices = [each for each in _root(paths).glob("*.slice") if each.name != "kubepods.slice"]
+    parents = (*slices, *(child for folder in slices for child in folder.glob("*.slice")))
+    return next(filter(None, (_processes(paths, parent / unit) for parent in parents)), {})
+
+
+def cgroup_processes(paths: Paths, cgroup: str) -> dict[int, str]:
+    return _processes(paths, _root(paths) / cgroup.lstrip("/"))
+
+
+def _root(paths: Paths) -> Path:
+    return paths.cgroups if cgroup_version(paths) == 2 else paths.cgroups / "systemd"
+
+
+def _processes(paths: Paths, folder: Path) -> dict[int, str]:
+    names = {}
+    with contextlib.suppress(OSError):
+        for pid in (folder / "cgroup.procs").read_text().split():
             with contextlib.suppress(OSError):
                 names[int(pid)] = (paths.proc / pid / "comm").read_text(errors="replace").strip()
-        if names:
-            break  # a unit runs in one slice
     return names

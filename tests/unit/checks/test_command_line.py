@@ -20,7 +20,7 @@ class Systemd:
 
 
 def unit(*argv):
-    return KubeletUnit("kubelet.service", argv, "enabled", stale=False, turns_swap_off=False)
+    return KubeletUnit("kubelet.service", argv, "enabled", stale=False)
 
 
 def run_kubelet(host, *argv):

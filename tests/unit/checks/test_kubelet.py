@@ -20,7 +20,7 @@ STATIC_MEMORY = {"memoryManagerPolicy": "Static", "reservedMemory": [{"numaNode"
     ],
 )
 def test_the_unit_must_be_one_that_a_boot_starts(host, state, stale, status):
-    unit = KubeletUnit("kubelet.service", (), state, stale, turns_swap_off=False)
+    unit = KubeletUnit("kubelet.service", (), state, stale)
     assert host.verdict("kubelet-unit", unit=unit).status == status
 
 

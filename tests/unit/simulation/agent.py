@@ -178,6 +178,7 @@ class AgentUnit:
             cluster=Cluster(self._api),
             why_unreachable=self._api.why_unreachable,
             api_inside_kubelet=lambda: self._world.scenario.one_unit,
+            api_relay=_nothing,
             runtime=self._runtime,
             volumes=self._volumes,
             kubelet=KubeletAdapter(systemd, self.host.kubelet),
