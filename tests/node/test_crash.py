@@ -10,6 +10,8 @@ from tests.rig.agent import Agent
 from tests.rig.apps import NEVER, NODE_CRITICAL, App
 from tests.rig.evidence import when
 
+pytestmark = pytest.mark.extended
+
 TOTAL = 50
 APPS = (
     WEB,
@@ -21,7 +23,7 @@ APPS = (
 
 @pytest.fixture(
     scope="module",
-    params=["logind", pytest.param("bypass", marks=pytest.mark.extended)],
+    params=["logind", "bypass"],
 )
 def run(guests, request):
     trigger = shutdown.BYPASS if request.param == "bypass" else "systemctl reboot"

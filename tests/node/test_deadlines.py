@@ -5,6 +5,8 @@ import pytest
 from tests.node import promises, shutdown
 from tests.rig.apps import NEVER, NODE_CRITICAL, App
 
+pytestmark = pytest.mark.extended
+
 CRITICAL = {"kind": "DaemonSet", "priority_class": NODE_CRITICAL}
 APPS = (
     App("long", grace=120, exits_after=NEVER),

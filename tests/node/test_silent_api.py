@@ -8,6 +8,8 @@ from tests.node import promises, shutdown
 from tests.node.apps import LOGS, MONITOR, TRIO_ORDER
 from tests.rig.apps import App
 
+pytestmark = pytest.mark.extended
+
 APPS = (App("web", sidecar=True), App("hooked", hook=1), LOGS, MONITOR)
 
 
