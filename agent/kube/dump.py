@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +39,7 @@ def _items(document: object) -> list[Any]:
     if not isinstance(document, dict) or not document.keys() & {"items", "metadata"}:
         raise InputError("it is not a list of pods in JSON or YAML", HOW)
     if not isinstance(items := document.get("items", [document]) or [], list):
-        raise InputError("its items are not a list", HOW)
+        raise InputError(f"items is {reprlib.repr(items)}", "It must be a list.")
     return items
 
 

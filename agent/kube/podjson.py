@@ -64,7 +64,7 @@ def parse_dump_with_services(data: bytes, node: str | None) -> tuple[list[Pod], 
                 found = True
                 yield item
         if services and not found:
-            raise InputError("'Service' is not a Pod", _HOW)
+            raise InputError("pod 1: 'Service' is not a Pod", _HOW)
 
     return _pods_of_node(pods(), node), services
 
@@ -138,7 +138,7 @@ def _traits(item: Json, host_paths: list[str], containers: list[Json]) -> Iterat
     if _get(item, "spec.hostNetwork", bool, False):
         yield Trait.HOST_NETWORK
         # An init container's do not count, since it has long exited.
-        lists = (
+        lists: Iterator[list[object]] = (
             _get(c, "securityContext.capabilities.add", list, [])
             for c in _each(item, "spec.containers")
         )

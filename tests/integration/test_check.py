@@ -231,10 +231,10 @@ async def test_the_kubelet_is_judged_by_the_flags_that_its_unit_will_give_it(nod
         "EnvironmentFiles": Variant("a(sb)", [["/etc/default/kubelet", True]]),
     }
     node.systemd.do_getall = lambda _: ("a{sv}", [unit])
-    Host(node.scratch.root).write("/etc/default/kubelet", "MORE=--topology-manager-scope=node\n")
+    Host(node.scratch.root).write("/etc/default/kubelet", "MORE=--cpu-manager-policy=dynamic\n")
     found = await check(node)
-    assert having(found, "fail") == {"agent", "lock", "topology"}
-    assert "the flag --topology-manager-scope" in found["topology"]["fix"]
+    assert having(found, "fail") == {"agent", "lock", "cpu-manager"}
+    assert "the flag --cpu-manager-policy" in found["cpu-manager"]["fix"]
 
 
 class NetworkManager(Peer):

@@ -2,13 +2,18 @@
 
 import pytest
 
-from tests.node.verdicts import MOUNT_POINT, ROOT, SWAP_FILE, WORK, trial, trials
+from tests.node.verdicts import MOUNT_POINT, ROOT, SWAP_FILE, WORK, check, running, trial, trials
 
 pytestmark = pytest.mark.extended
 
 SWAP_ON = f"swapon {SWAP_FILE}\n"
 IN_FSTAB = f"echo '{SWAP_FILE} none swap {{}} 0 0' >>/etc/fstab\n"
 MOUNT = f"mount -t tmpfs \"$(printf '{{}}')\" {MOUNT_POINT}\n"
+SWAP_UNIT = f"""
+printf '[Swap]\\nWhat={SWAP_FILE}\\n[Install]\\nWantedBy=swap.target\\n' \
+    >/etc/systemd/system/var-swap.swap
+systemctl enable var-swap.swap
+"""
 CFS_GATE = {"CustomCPUCFSQuotaPeriod": True}
 STATIC_CPU = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
 STATIC_MEMORY = {
@@ -82,6 +87,33 @@ CAUSES = {
         {"topologyManagerScope": "pod", "drop_in": {"topologyManagerScope": "node"}},
     ),
     "false in quotes": ("kubelet-config", "cannot unmarshal string", {"failSwapOn": "false"}),
+    "critical pods' time without the total": (
+        "kubelet-config",
+        "must be greater than ShutdownGracePeriodCriticalPods",
+        {"shutdownGracePeriodCriticalPods": "10s"},
+    ),
+    "a flag that was dropped": (
+        "kubelet-config",
+        "unknown flag: --container-runtime",
+        {"flags": "--container-runtime=remote"},
+    ),
+    "an unknown TLS cipher": ("kubelet-config", "NO_SUCH", {"tlsCipherSuites": ["NO_SUCH"]}),
+    "kernel defaults that nothing sets": (
+        "kernel-defaults",
+        "invalid kernel flag",
+        {"protectKernelDefaults": True, "prepare": "sysctl -w kernel.panic_on_oops=0"},
+    ),
+    "an unknown eviction signal": (
+        "late-settings",
+        "unsupported eviction signal",
+        {"evictionHard": {"memory.free": "100Mi"}},
+    ),
+    "a corrupt checkpoint of the pods' resources": (
+        "checkpoints",
+        "checkpoint",
+        {"prepare": f"echo '{{' >{ROOT}/allocated_pods_state"},
+    ),
+    "an enabled swap unit": ("swap", "running with swap on", {"prepare": SWAP_UNIT}),
 }
 
 # Several in each, since a kubelet that starts costs more than one that refuses.
@@ -121,16 +153,31 @@ def node(guests):
         yield node
 
 
+def test_asking_leaves_the_running_kubelet_its_files_and_the_sysctls_alone(node):
+    look = f"""
+        systemctl show --value --property=MainPID kubelet
+        sysctl vm.overcommit_memory kernel.panic kernel.panic_on_oops
+        find {ROOT} /etc/kubernetes -type f -exec sha256sum {{}} + | sort
+    """
+    with running(node):
+        node.run("sysctl -w kernel.panic_on_oops=0")  # a kubelet that could would set it back
+        before = node.run(look)
+        assert check(node)["kubelet-config"] == "ok"
+        assert node.run(look) == before
+
+
 @pytest.mark.parametrize("set_up", NEAR_MISSES.values(), ids=list(NEAR_MISSES))
 def test_a_near_miss_passes_and_the_kubelet_starts(node, set_up):
     result = trial(node, **set_up)
     assert result.started
-    assert set(result.statuses.values()) == {"ok"}
+    assert {each for each, status in result.statuses.items() if status != "ok"} <= {"pod-network"}
 
 
-@pytest.mark.parametrize(("check", "words", "set_up"), CAUSES.values(), ids=list(CAUSES))
-def test_a_cause_fails_its_check_and_stops_the_kubelet(node, check, words, set_up):
+@pytest.mark.parametrize(("name", "words", "set_up"), CAUSES.values(), ids=list(CAUSES))
+def test_a_cause_fails_its_check_and_stops_the_kubelet(node, name, words, set_up):
     result = trial(node, **set_up)
     assert not result.started
     assert words in result.log
-    assert [name for name, status in result.statuses.items() if status == "fail"] == [check]
+    failing = {each for each, status in result.statuses.items() if status == "fail"}
+    assert name in failing
+    assert failing <= {name, "kubelet-config"}

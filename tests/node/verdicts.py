@@ -41,11 +41,12 @@ swapoff -a
 if mountpoint -q {MOUNT_POINT}; then umount {MOUNT_POINT}; fi
 cp {WORK}/fstab /etc/
 cp {WORK}/*_manager_state {ROOT}/
-rm -f {WORK}/conf.d/*
+rm -f {WORK}/conf.d/* {ROOT}/allocated_pods_state /etc/systemd/system/{{,*/}}var-swap.swap
 : >{WORK}/log
 """
 START = f"""
 swapon -a  # as a boot would
+! systemctl --quiet is-enabled var-swap.swap || swapon {SWAP_FILE}
 systemctl start kubelet
 pid=$(systemctl show --value --property=MainPID kubelet)
 while [ -d /proc/$pid ] && ! grep -q '{STARTED}' {WORK}/log; do sleep 0.5; done
@@ -76,6 +77,15 @@ def trials(node):
         )
 
     host.until("the node to take pods again", schedulable, 240, every=1)
+
+
+@contextlib.contextmanager
+def running(node):
+    node.run(f"{RESET}echo FLAGS= >{WORK}/flags")
+    node.configure_kubelet()
+    host.until("the kubelet", lambda: STARTED in node.run(f"cat {WORK}/log"), every=1)
+    yield
+    node.run("systemctl stop kubelet")
 
 
 def check(node):

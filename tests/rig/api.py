@@ -17,6 +17,7 @@ class Api:
         self._inside = inside
         self._endpoint = (address, port)
         self._tls = ssl.create_default_context(cafile=ca)
+        self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         self._tls.load_cert_chain(identity.certificate, identity.key)
 
     def request(self, method, path, body=None, content_type="application/json"):

@@ -80,7 +80,7 @@ def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
 
 def parse_flags(argv: list[str]) -> dict[str, str]:
     flags = {}
-    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+    for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             bare = following.startswith("-") or not following

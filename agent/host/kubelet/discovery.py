@@ -80,7 +80,7 @@ def complete(paths: Paths, settings: Settings, seen: Layout) -> Layout:
 
 
 def find_kubelet(paths: Paths) -> KubeletProcess | None:
-    found = []
+    found: list[KubeletProcess] = []
     for folder in paths.proc.glob("[0-9]*"):
         with contextlib.suppress(OSError):  # any process can end at any moment
             name = (folder / "comm").read_text(errors="replace").strip()

@@ -20,7 +20,7 @@ def kubelet_flags(paths: Paths, unit: str, environment: dict[str, str]) -> dict[
     names = (name for name in ("data-dir", "node-name") if _variable(name) in environment)
     options = _options(paths, given.get("config") or environment.get("K3S_CONFIG_FILE") or _CONFIG)
     options |= {name: environment[_variable(name)] for name in names} | given
-    flags = {
+    flags: dict[str, str] = {
         key: options[key] for key in ("node-name", "container-runtime-endpoint") if key in options
     }
     if folder := options.get("data-dir"):
@@ -47,7 +47,7 @@ def _exec_start(paths: Paths, unit: str) -> list[str]:
 
 
 def _options(paths: Paths, name: str) -> dict[str, str]:
-    options = {}
+    options: dict[str, str] = {}
     for file in (paths(name), *sorted(paths(f"{name}.d").glob("*.y*ml"))):
         with contextlib.suppress(OSError, NodegraceError, AttributeError):
             for document in parse_documents(file.read_bytes(), 1024 * 1024):

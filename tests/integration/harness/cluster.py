@@ -31,7 +31,8 @@ def audited_plane():
     with tempfile.TemporaryDirectory(prefix="nodegrace-audit-") as name:
         folder = Path(name)
         (folder / "policy").write_text(json.dumps(AUDIT))
-        (folder / "tokens").write_text(f"{TOKEN},system:node:{TOKEN_NODE},1,system:nodes\n")
+        lines = (f"{TOKEN}{n},system:node:{TOKEN_NODE}{n},1,system:nodes\n" for n in ("", "-eks"))
+        (folder / "tokens").write_text("".join(lines))
         flags = [
             f"--audit-policy-file={folder}/policy",
             f"--audit-log-path={folder}/log",

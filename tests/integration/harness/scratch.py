@@ -13,7 +13,7 @@ class Scratch:
         self.root = Path(tempfile.mkdtemp(prefix="ng-"))  # short: a socket's path has 107 bytes
         self.root.chmod(0o755)
         self._children = []
-        self.write("/sys/fs/cgroup/cgroup.controllers", "pids\n")
+        self.write("/sys/fs/cgroup/cgroup.controllers", "cpuset cpu memory pids\n")
         self.write("/proc/1/mountinfo", "")
         self("/sys/fs/cgroup/kubepods.slice").mkdir()
         self.new_boot()

@@ -35,11 +35,9 @@ class Host:
         file.write_text(text)
         return file
 
-    def install(self, minor, gates=()):
-        """A program that gives its version, and holds the names of its gates."""
+    def install(self, minor):
         self.minor = minor
-        strings = " ".join(["unrecognized feature gate", *gates])
-        self.write(PROGRAM, f"#!/bin/sh\necho Kubernetes v1.{minor}.2 # {strings}\n").chmod(0o755)
+        self.write(PROGRAM, f"#!/bin/sh\necho Kubernetes v1.{minor}.2\n").chmod(0o755)
 
     def configure(self, file=CONFIG, **settings):
         return self.write(file, json.dumps(HEAD | settings))

@@ -151,10 +151,17 @@ def test_swap_is_fine_if_the_kubelet_allows_it_and_a_flag_has_the_last_word(host
 
 def test_swap_is_fine_if_the_unit_turns_it_off(host):
     host.write("/proc/swaps", SWAP_ON)
-    unit = KubeletUnit("kubelet.service", (), "enabled", stale=False, turns_swap_off=True)
+    unit = KubeletUnit("kubelet.service", (), "enabled", stale=False, run_before="/sbin/swapoff -a")
     assert host.verdict("swap", unit=unit).status == "ok"
 
 
 def test_swap_cannot_be_judged_without_a_kubelet(host):
     host.write("/proc/swaps", SWAP_ON)
     assert host.verdict("swap", config=HostError("no kubelet was found")).status == "skip"
+
+
+def test_ten_thousand_bad_mount_lines_give_the_first_few_and_a_count(host):
+    host.write("/proc/mounts", ROOT + "my share /mnt cifs rw 0 0\n" * 10_000)
+    verdict = host.verdict("mount-table")
+    assert "and 9990 more" in verdict.message
+    assert len(str(verdict)) < 2000

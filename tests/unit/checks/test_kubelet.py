@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from agent.core.errors import HostError
 from agent.host.kubelet.command_line import KubeletUnit
+from agent.host.kubelet.verdict import complaint_of
 from tests.unit.checks.hosts import CONFIG, HEAD
 
 YAML_HEAD = "".join(f"{key}: {value}\n" for key, value in HEAD.items())
@@ -25,64 +27,76 @@ def test_the_unit_must_be_one_that_a_boot_starts(host, state, stale, status):
 
 
 @pytest.mark.parametrize(
-    ("text", "status", "says"),
+    ("text", "says"),
     [
-        (YAML_HEAD + "noSuchKey: 1\n", "ok", "the kubelet 1.34 reads"),
-        (YAML_HEAD + "featureGates:\nfailSwapOn:\n", "ok", CONFIG),
-        (YAML_HEAD + "a: 1\na: 2\n", "skip", "a is given twice"),
-        ("", "fail", "is not a KubeletConfiguration"),
-        ("[1]", "fail", "is not a KubeletConfiguration"),
-        ("kind: KubeletConfiguration\n", "fail", "is not a KubeletConfiguration"),
-        (YAML_HEAD + "a: [\n", "fail", "not valid YAML"),
-        (YAML_HEAD + "failSwapOn: 'false'\n", "fail", "failSwapOn is 'false'"),
-        (YAML_HEAD + "cpuCFSQuotaPeriod: 100\n", "fail", "cpuCFSQuotaPeriod is 100"),
-        (YAML_HEAD + "featureGates: [A]\n", "fail", "featureGates is ['A']"),
-        (YAML_HEAD + "featureGates: {A: 1}\n", "fail", "featureGates.A is 1"),
+        ("", "is not a KubeletConfiguration"),
+        ("[1]", "is not a KubeletConfiguration"),
+        ("kind: KubeletConfiguration\n", "is not a KubeletConfiguration"),
+        (YAML_HEAD + "a: [\n", "not valid YAML"),
     ],
 )
-def test_the_file_must_load(host, text, status, says):
+def test_a_file_that_cannot_load_fails_even_if_the_kubelet_cannot_be_asked(host, text, says):
     host.write(CONFIG, text)
     verdict = host.verdict("kubelet-config")
-    assert verdict.status == status
-    assert says in verdict.message
+    assert (verdict.status, says in verdict.message) == ("fail", True)
 
 
-@pytest.mark.parametrize(
-    "flag",
-    ["--config=/absent", "--config-dir=/absent", "--fail-swap-on=no", "--feature-gates=NodeSwap"],
-)
-def test_a_flag_that_the_kubelet_refuses_fails_once_and_the_rest_is_skipped(host, flag):
-    host.flags += [flag]
-    assert host.verdict("kubelet-config").status == "fail"
-    assert host.verdict("topology").status == "skip"
+@pytest.mark.parametrize("name", ["kubelet-config", "cfs-period", "topology", "feature-gates"])
+def test_nothing_is_called_ok_unless_the_kubelet_has_said_so(host, name):
+    assert host.verdict(name, complaint=HostError("it is built into k3s")).status == "skip"
+    assert host.verdict(name, complaint=None).status == "ok"
 
 
 def test_drop_ins_override_the_file_in_order_and_flags_override_them(host):
-    def policy():
-        return host.verdict("topology").message.split(",")[0].split()[-1]
+    def origin():
+        return host.verdict("topology", complaint="bad topologyManagerPolicy").fix[0]
 
-    host.configure(topologyManagerPolicy="best-effort")
+    host.configure(topologyManagerPolicy="a", cpuManagerPolicy="static")
     host.flags += ["--config-dir", "/conf.d"]
-    host.configure("/conf.d/99-ignored.yaml", topologyManagerPolicy="bad")
-    assert policy() == "best-effort"
-    host.configure("/conf.d/20-deep/a.conf", topologyManagerPolicy="restricted")
-    host.configure("/conf.d/10-early.conf", topologyManagerPolicy="bad")
-    assert policy() == "restricted"
-    host.configure("/conf.d/30-reset.conf", topologyManagerPolicy=None)
-    assert policy() == "none"
-    host.flags += ["--topology_manager_policy", "single-numa-node"]
-    assert policy() == "single-numa-node"
+    host.configure("/conf.d/99-ignored.yaml", topologyManagerPolicy="b")
+    assert CONFIG in origin()
+    host.configure("/conf.d/20-deep/a.conf", topologyManagerPolicy="c")
+    host.configure("/conf.d/10-early.conf", topologyManagerPolicy="d")
+    assert "20-deep" in origin()
+    host.flags += ["--cpu_manager_policy", "none"]
+    assert host.verdict("cpu-manager").status == "ok"
+
+
+async def ask(host, says):
+    """The program stands for systemd-run, and writes down its arguments."""
+    host.write("/said", says)
+    script = f'#!/bin/sh\necho "$@" >{host.paths("/asked")}; cat {host.paths("/said")} >&2; exit 1'
+    host.write("/usr/bin/systemd-run", script).chmod(0o755)
+    return await complaint_of(host.paths, ["kubelet", "--name=$A"], {"PROXY": "secret"})
+
+
+FAILED = (
+    'I0102 03:04:05.6 7 a.go:1] "Hello"\nE0102 03:04:05.6       7 run.go:72] "command failed" err='
+)
 
 
 @pytest.mark.parametrize(
-    "settings", [{"topologyManagerPolicy": "None"}, {"topologyManagerScope": "node"}]
+    ("says", "complaint"),
+    [
+        (FAILED + '"cannot exit on lock file contention: no lock file"\n', None),
+        (FAILED + '"unknown flag: --old"\n', "unknown flag: --old"),
+        (FAILED + '<\n\tit is\n\t"wrong" here\n >\n', 'it is "wrong" here'),
+        (FAILED + '"bad \\"x\\", path: &TypeMeta{Kind:,}"\n', 'bad "x"'),
+        (
+            "panic: unrecognized feature gate: A\n\ngoroutine 1:\nmain()",
+            "unrecognized feature gate: A",
+        ),
+    ],
 )
-def test_an_unknown_topology_setting_is_traced_to_its_file(host, settings):
-    host.flags += ["--config-dir=/conf.d"]
-    file = host.configure("/conf.d/numa.conf", **settings)
-    verdict = host.verdict("topology")
-    assert verdict.status == "fail"
-    assert str(file) in verdict.fix[0]
+async def test_the_kubelets_last_error_is_its_complaint(host, says, complaint):
+    assert await ask(host, says) == complaint
+    asked = host.paths("/asked").read_text()
+    assert "--setenv=PROXY -- kubelet --name=$$A --exit-on-lock-contention" in asked
+
+
+async def test_a_failure_of_the_sandbox_is_no_verdict(host):
+    with pytest.raises(HostError, match="could not be asked: Failed to connect"):
+        await ask(host, "Failed to connect to bus")
 
 
 @pytest.mark.parametrize(
@@ -120,15 +134,3 @@ def test_the_checkpoint_is_under_the_root_folder_that_the_flags_give(host):
 def test_an_unreadable_checkpoint(host, text, status):
     host.write("/var/lib/kubelet/cpu_manager_state", text)
     assert host.verdict("cpu-manager").status == status
-
-
-@pytest.mark.parametrize(
-    ("period", "status"),
-    [
-        *((period, "ok") for period in (None, "1ms", "1000us", "1s")),
-        *((period, "fail") for period in ("999us", "1001ms", "0s", "-5ms", "100", "48h")),
-    ],
-)
-def test_the_cfs_period_is_from_1ms_to_1s(host, period, status):
-    host.configure(cpuCFSQuotaPeriod=period)
-    assert host.verdict("cfs-period").status == status

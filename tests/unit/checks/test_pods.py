@@ -47,11 +47,12 @@ def test_with_a_priority_list_the_fix_gives_each_band(host):
 def test_a_cut_that_logind_causes_is_not_blamed_on_the_settings(host):
     verdict = host.verdict("pod-grace", pods=[pod("web", grace=30)], limit=27.0)
     assert "18s of 30s" in verdict.message
-    assert verdict.fix == ("Raise logind's limit: see logind-limit.",)
+    assert verdict.fix[:-1] == ("Raise logind's limit: see logind-limit.",)
+    assert "nodegrace reboot" in verdict.fix[-1]
 
 
 def test_no_setting_is_advised_that_the_agent_would_refuse(host):
-    [fix] = host.verdict("pod-grace", pods=[pod("web", grace=10**9)]).fix
+    fix, _ = host.verdict("pod-grace", pods=[pod("web", grace=10**9)]).fix
     assert "terminationGracePeriodSeconds" in fix
 
 
@@ -104,3 +105,9 @@ def test_a_storage_pod_whose_claim_is_not_trusted_stops_with_its_users(host):
 def test_a_long_list_is_cut_short(host):
     pods = [pod(f"p{number}", None, restarts=False) for number in range(110)]
     assert host.verdict("lost-pods", pods=pods).message.endswith(" and 100 more")
+
+
+def test_a_running_job_points_to_a_planned_reboot(host):
+    verdict = host.verdict("running-jobs", pods=[pod("web"), pod("backup", "Job")])
+    assert verdict.message.endswith("the Jobs of shop/backup")
+    assert "nodegrace reboot" in verdict.fix[0]

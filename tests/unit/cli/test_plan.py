@@ -5,25 +5,27 @@ import pytest
 from tests.unit.cli.command import EXAMPLE
 
 TABLE = """\
-STEP AND POD                            METHOD  GRACE        AT LEAST
+STEP AND POD                            METHOD  GRACE        AT LEAST  WHY THIS ROLE
 1 replaceable workloads
-  shop/postgres-0                       evict   77s of 300s  77s
-  shop/web-7d4b9c6f58-2xlqp             evict   30s          30s
+  shop/postgres-0                       evict   77s of 300s  77s       owned by StatefulSet
+  shop/web-7d4b9c6f58-2xlqp             evict   30s          30s       owned by ReplicaSet
 2 other workloads
-  default/toolbox                       stop    30s          10s
+  default/toolbox                       stop    30s          10s       owned by nothing
 3 regular service pods
-  logging/fluent-bit-h2v9s              stop    30s          3s
+  logging/fluent-bit-h2v9s              stop    30s          3s        owned by DaemonSet
 4 critical workloads
-  kube-system/coredns-66bc5c9577-m4qzt  evict   30s          17s
+  kube-system/coredns-66bc5c9577-m4qzt  evict   30s          17s       owned by ReplicaSet
 5 critical storage pods
-  kube-system/csi-disk-node-9fw6d       stop    30s          10s
+  kube-system/csi-disk-node-9fw6d       stop    30s          10s       a CSI plugin
 6 critical network pods
-  kube-system/calico-node-x7k2p         stop    5s           3s
-  kube-system/kube-proxy-r8n5c          stop    30s          3s
+  kube-system/calico-node-x7k2p         stop    5s           3s        its label k8s-app=calico-node
+  kube-system/kube-proxy-r8n5c          stop    30s          3s        its label k8s-app=kube-proxy
 
 GRACE: if earlier steps end at once. 'of' shows that the pod asks for more.
 AT LEAST: if they take all their time.
 8 pods in 6 steps. The host is held for at most 135s.
+A shutdown would cut the grace of shop/postgres-0.
+For a planned reboot use 'nodegrace reboot', which waits for them.
 """
 
 
@@ -50,6 +52,7 @@ def test_the_json(nodegrace):
                 "namespace": "logging",
                 "name": "fluent-bit-h2v9s",
                 "role": "service",
+                "roleReason": "owned by DaemonSet",
                 "method": "stop",
                 "priority": 0,
                 "ownGraceSeconds": 30,
@@ -67,12 +70,14 @@ def test_it_writes_nothing(nodegrace):
 
 
 def test_colour_is_for_a_terminal_only(nodegrace, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("FORCE_COLOR", "1")
     assert "\x1b[33m77s of 300s" in nodegrace("plan", "--pods", EXAMPLE, terminal=True).out
     assert nodegrace("plan", "--pods", EXAMPLE).out == TABLE
 
 
 def test_no_color_is_obeyed(nodegrace, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("NO_COLOR", "1")
     out = nodegrace("plan", "--pods", EXAMPLE, terminal=True).out
     assert "77s of 300s" in out
@@ -122,7 +127,7 @@ def test_bad_settings_exit_78(nodegrace):
     ("arguments", "told"),
     [
         (["--pods", "/dev/null"], "/dev/null: it is empty"),
-        (["--pods", "/dev/zero"], "larger than 32 MiB"),
+        (["--pods", "/dev/zero"], "larger than 256 MiB"),
         (["--pods", EXAMPLE.parent], "Is a directory"),
         (["--pods", ""], "Is a directory"),
         (["--pods", EXAMPLE, "--node", "n9"], "no pod of n9, only those of worker-1"),
@@ -148,3 +153,21 @@ def test_without_the_api_server_it_plans_from_the_saved_list_and_says_so(nodegra
     done = nodegrace("plan")
     assert "shop/web" in done.out
     assert "using the saved list" in done.err
+
+
+def test_a_dump_with_services_shows_which_pods_serve_until_replaced(nodegrace):
+    owner = {"kind": "ReplicaSet", "controller": True}
+    pod = {
+        "metadata": {"name": "web-1", "labels": {"app": "web"}, "ownerReferences": [owner]},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    services = [
+        {
+            "kind": "Service",
+            "metadata": {"name": name},
+            "spec": {"selector": {"app": "web"}, **more},
+        }
+        for name, more in (("front", {}), ("headless", {"clusterIP": "None"}))
+    ]
+    file = nodegrace.write("all.json", json.dumps({"items": [pod, *services]}))
+    assert "owned by ReplicaSet  front\n" in nodegrace("plan", "--pods", file).out

@@ -159,3 +159,32 @@ TYPED = "# Grâce\nshutdownGracePeriod: 80s\nlogging:\n  verbosity: 2\n"
 def test_how_an_editor_saved_the_file_makes_no_difference(saved):
     read = parse_settings(saved)
     assert (read.total, read.verbosity) == (80, 2)
+
+
+@pytest.mark.parametrize("spelled", ["060", "1:30"])
+def test_a_number_that_yaml_does_not_read_as_it_looks_is_refused(spelled):
+    band = f"shutdownGracePeriodByPodPriority:\n- shutdownGracePeriodSeconds: {spelled}"
+    with pytest.raises(InputError, match=f"is {spelled}, which YAML reads as"):
+        parse_settings(band.encode())
+
+
+@pytest.mark.parametrize("text", ["notices: {aws: {}}", "notices:\n  aws:\n"])
+def test_a_source_of_notices_is_on_once_it_is_named(text):
+    assert parse_settings(text.encode()).notices == {"aws": ""}
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("notices: {gcp: {}}", "Did you mean gce"),
+        ("notices: [aws]", "key: value"),
+        ("notices: {aws: false}", "key: value"),
+        ("notices: {aws: {endpoint: 127.0.0.1}}", "http://HOST"),
+        ("maxUnavailable: 0", "from 1"),
+        ("maxUnavailable: 10%", "whole number"),
+        ("replacementWait: 30", "with its unit"),
+    ],
+)
+def test_a_bad_setting_for_reboots_names_its_remedy(text, says):
+    with pytest.raises(InputError, match=says):
+        parse_settings(text.encode())

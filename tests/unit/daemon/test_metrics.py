@@ -39,6 +39,7 @@ async def test_every_gauge_has_its_value(publish, tmp_path):
         "available_seconds": 30,
         "wanted_seconds": 135,
         "settings_valid": 1,
+        "reboot_required": 0,
         "last_drain_start_time_seconds": 1_750_000_000,
         "last_drain_end_time_seconds": 1_750_000_010,
         'last_drain_pods{outcome="exited"}': 1,

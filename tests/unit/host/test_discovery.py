@@ -9,6 +9,7 @@ from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.host.files import Writer
 from agent.host.kubelet.discovery import discover, find_kubelet
+from agent.host.kubelet.process import Kubelet
 from agent.host.paths import Paths
 from agent.host.store import Store
 from tests.unit.host.samples import FORMAT_1, LAYOUT
@@ -159,3 +160,57 @@ def test_a_process_that_ends_during_the_search_is_passed_over(host):
     host.write("/proc/7/comm", "kubelet\n")
     host.run("kubelet")
     assert find_kubelet(host.paths).pid == 500
+
+
+def started_by(host, unit, pid=500, **variables):
+    link = host.paths(f"/run/systemd/units/invocation:{unit}")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to("abc123")
+    entries = (
+        f"{name}={value}" for name, value in {"INVOCATION_ID": "abc123", **variables}.items()
+    )
+    host.write(f"/proc/{pid}/environ", "\0".join(entries))
+
+
+@pytest.mark.parametrize(
+    ("unit", "cgroup"),
+    [("k0sworker.service", "/system.slice/containerd.service"), ("kubelet.service", "/kube/own")],
+)
+def test_a_kubelet_that_has_left_its_cgroup_is_still_its_units(host, unit, cgroup):
+    host.run("kubelet", cgroup=f"0::{cgroup}")
+    started_by(host, unit)
+    host.write("/sys/fs/cgroup/cgroup.controllers")
+    host.write(f"/sys/fs/cgroup{cgroup}/cgroup.procs", "500\n")
+    host.write("/proc/500/stat", "500 (kubelet) S 1")
+    layout = host.discover()
+    assert layout.kubelet_unit == unit
+    assert Kubelet(host.paths, None, unit, layout.kubelet_cgroup).observe() == "running"
+
+
+def test_microk8s_keeps_its_kubelets_flags_in_a_file(host):
+    host.write(
+        "/args", "--kubeconfig=${SNAP_DATA}/k\n# --root-dir=/no\n--root-dir=${SNAP_DATA}/r\n"
+    )
+    host.run("kubelite", "--kubelet-args-file=/args", "0::/elsewhere")
+    started_by(host, "snap.microk8s.daemon-kubelite.service", SNAP_DATA="/snap")
+    layout = host.discover()
+    assert (layout.kubeconfig, layout.kubelet_root) == (str(host.paths("/snap/k")), "/snap/r")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"/etc/systemd/system/k3s.service": "ExecStart=k3s \\\n '-d' '/data' \\\n --docker\n"},
+        {
+            "/etc/rancher/k3s/config.yaml": "data-dir: /old\ndocker: true",
+            "/etc/rancher/k3s/config.yaml.d/a.yaml": "data-dir: /data",
+        },
+    ],
+)
+def test_k3s_has_erased_its_arguments(host, files):
+    host.run("k3s-server", cgroup="0::/system.slice/k3s.service")
+    for name, text in files.items():
+        host.write(name, text)
+    layout = host.discover()
+    assert layout.kubeconfig == str(host.paths("/data/agent/kubelet.kubeconfig"))
+    assert layout.runtime_socket.endswith("cri-dockerd.sock")
