@@ -9,6 +9,7 @@ import structlog
 
 from agent.core.errors import ContainerError
 from agent.core.events import Kind
+from agent.core.phases import Trigger
 from agent.core.plan import LONG_FLOOR, Method, Step, make_plan
 from agent.core.pods import Pod, join_pod_lists, with_api_relay
 from agent.core.record import Outcome, PodEntry, StepEntry
@@ -18,6 +19,7 @@ from agent.drain.context import Drain, PodTermination
 from agent.system.waiting import now, until_deadline
 
 _BRIEF_LOOK, _GLANCE = 0.25, 0.02
+_LIMITS = {Trigger.MANUAL: "--deadline", Trigger.NOTICE: "the warning that the cloud gives"}
 
 log = structlog.get_logger()
 
@@ -200,8 +202,7 @@ def set_grace(drain: Drain, step: Step, pod: Pod, entry: PodEntry, grace: int) -
     if pod.grace is not None and grace >= pod.grace:
         entry.limited_by = "the pod's terminationGracePeriodSeconds"
     elif drain.scale < 1:
-        shutdown = drain.state.shutting_down
-        entry.limited_by = "logind's InhibitDelayMaxSec" if shutdown else "--deadline"
+        entry.limited_by = _LIMITS.get(drain.state.trigger, "logind's InhibitDelayMaxSec")
     else:
         entry.limited_by = step.band.setting
 
