@@ -108,8 +108,8 @@ def make_plan(
             to_evict.add(pod.uid)
         groups[place].append(pod)
 
-    floors = {place: _floor(place, groups[place], to_evict) for place in sorted(groups)}
-    guarantees = _guarantees(floors)
+    floors = {place: _floor(place, groups[place], to_evict, settings) for place in sorted(groups)}
+    guarantees = _guarantees(floors, floors_share=1 if settings.keep_graces else 0.5)
     steps = tuple(
         Step(
             title=_title(place),
@@ -168,7 +168,7 @@ def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settin
         shared = any(other.band == step.band and other.critical != step.critical for other in steps)
         needs[step.band] += max(pod.grace or 0 for pod in step.pods) * (2 if shared else 1)
     longer = (replace(band, seconds=max(band.seconds, need)) for band, need in needs.items())
-    return replace(settings, bands=tuple(longer))
+    return replace(settings, bands=tuple(longer), keep_graces=True)
 
 
 def band_of(pod: Pod, bands: Sequence[Band]) -> Band:
@@ -181,15 +181,17 @@ def _asks(pod: Pod, most: float) -> float:
     return most if pod.grace is None else min(pod.grace, most)
 
 
-def _floor(place: _Place, pods: list[Pod], to_evict: set[str]) -> float:
+def _floor(place: _Place, pods: list[Pod], to_evict: set[str], settings: Settings) -> float:
+    asked = max(_asks(pod, place.band.seconds) for pod in pods)
+    if settings.keep_graces:
+        return asked
     if all(pod.uid in to_evict for pod in pods):
         return 0
     holds_data = place.role in (Role.WORKLOAD, Role.STORAGE) or place.rank == ETCD
-    asked = max(_asks(pod, place.band.seconds) for pod in pods)
     return min(LONG_FLOOR if holds_data else SHORT_FLOOR, asked)
 
 
-def _guarantees(floors: dict[_Place, float]) -> dict[_Place, float]:
+def _guarantees(floors: dict[_Place, float], floors_share: float) -> dict[_Place, float]:
     """Share the time among the regular steps, and again among the critical ones."""
     sides: dict[Band, set[bool]] = defaultdict(set)
     for place in floors:
@@ -200,7 +202,7 @@ def _guarantees(floors: dict[_Place, float]) -> dict[_Place, float]:
         # A priority list can put regular and critical pods in one band: each side gets half.
         times = {place.band: place.band.seconds / len(sides[place.band]) for place in side}
         time = sum(times.values())
-        side = _fit(side, time / 2)
+        side = _fit(side, time * floors_share)
         leaders = {place.band: place for place in reversed(side)}
         rests = {
             leader: max(0, times[band] - sum(f for p, f in side.items() if p.band == band))

@@ -52,6 +52,7 @@ class Settings:
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
     replacement_wait: float = 30
+    keep_graces: bool = False  # for a planned reboot's shutdown: each step is guaranteed its own
     max_unavailable: int | None = None
     notices: dict[str, str] = field(default_factory=dict, hash=False)  # by source, its endpoint
 

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.extended
 PACKAGES = "nut-server nut-client libupsclient6 libnutscan2 libltdl7 libnspr4 libnss3 libusb-1.0-0"
 FILES = {
     "nut.conf": "MODE=standalone\n",
-    "ups.conf": "[ups]\ndriver = dummy-ups\nport = ups.dev\n",
-    "ups.dev": "ups.status: OL\n",
+    "ups.conf": "[ups]\ndriver = dummy-ups\nport = ups.seq\n",
+    "ups.seq": "ups.status: OL\n",  # a .seq file is read again and again
     "upsd.conf": "LISTEN 127.0.0.1\n",
     "upsd.users": "[monitor]\npassword = rig\nupsmon primary\n",
     "upsmon.conf": (
@@ -48,7 +48,7 @@ def install_nut(node):
 def run(guests):
     with guests.scenario("ups", TRIO) as node:
         install_nut(node)
-        down = shutdown.reboot(node, "echo 'ups.status: OB LB' >/etc/nut/ups.dev")
+        down = shutdown.reboot(node, "echo 'ups.status: OB LB' >/etc/nut/ups.seq")
         return SimpleNamespace(
             down=down, after=shutdown.aftermath(node, TRIO), pods=node.cluster.pods()
         )

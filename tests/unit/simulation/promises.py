@@ -100,7 +100,10 @@ def _plan(evidence, limit=None):
 def _time_enough(evidence):
     """A step takes a second at least, and a short limit may not stretch to them all."""
     scenario, state = evidence.scenario, evidence.record.state
-    return min(scenario.available, state.plan_limit) >= 2 * len(_plan(evidence).steps) + 4
+    # Each step costs four round trips more where only the runtime can reach the containers.
+    a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
+    needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
+    return min(scenario.available, state.plan_limit) >= needed
 
 
 def critical_pods_go_last(evidence):

@@ -48,6 +48,12 @@ def test_a_pod_that_asks_for_600_seconds_gets_them(kind):
     assert lived(evidence, "db") == pytest.approx(599)
 
 
+def test_a_stuck_unmount_takes_nothing_from_a_later_steps_grace():
+    stuck = tenant("db", controller=None, persistent=True, unmount_takes=NEVER, grace=100)
+    logs = tenant("logs", Behaviour("main", exits_after=29), controller="DaemonSet")
+    assert lived(play(stuck, logs), "logs") == pytest.approx(29)
+
+
 def test_it_gives_up_if_logind_would_cut_a_grace():
     evidence = planned.play(
         Scenario(
