@@ -63,7 +63,7 @@ def _settings(address):
         "localAPIEndpoint": {"advertiseAddress": address},
         "nodeRegistration": {"taints": []},
         "patches": {"directory": f"{_HOME}/patches"},
-        "skipPhases": ["preflight", "addon", "bootstrap-token", "upload-config"],
+        "skipPhases": ["preflight", "addon"],
         "timeouts": patient,
     }
     cluster = {
