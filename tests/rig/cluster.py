@@ -23,7 +23,7 @@ def condition(thing, kind):
 
 
 def app_of(pod):
-    return pod["metadata"]["labels"]["app"]
+    return pod["metadata"]["labels"].get("app")
 
 
 class Cluster:
