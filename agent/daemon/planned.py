@@ -122,8 +122,9 @@ class PlannedRequest:
         given_up_at = now() + RELOAD_WAIT
         while watcher.limit < settings.wanted and now() < given_up_at:
             await asyncio.sleep(0.1)
-        if cut := [pod.ref for pod, _, _ in make_plan(pods, settings, watcher.limit).cuts()]:
-            allowed = f"logind allows a shutdown only {duration(watcher.limit)}"
+        plan = make_plan(pods, settings, watcher.limit)
+        if cut := [pod.ref for pod, _, _ in plan.cuts()]:
+            allowed = f"logind allows a shutdown only {duration(plan.available)}"
             return f"{allowed}, which would cut the grace of {some_of(cut)}"
         return ""
 

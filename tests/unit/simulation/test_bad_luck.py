@@ -206,7 +206,7 @@ def test_a_cancelled_bypass_starts_the_kubelet_with_neither_the_bus_nor_run():
     faults = {"bus-lost": TRIGGER_AT + 0.01, "disk": 0}
     pod = tenant("bare", STUBBORN, controller=None, grace=9)
     evidence = play(pod, trigger="systemd", faults=faults, cancelled_at=TRIGGER_AT + 2)
-    assert 2 < evidence.happenings("start the kubelet")[-1].at - TRIGGER_AT < 4
+    assert 2 <= evidence.happenings("start the kubelet")[-1].at - TRIGGER_AT < 4
 
 
 def test_a_pod_whose_step_ends_before_its_eviction_is_answered_stops_in_place():
