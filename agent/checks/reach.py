@@ -22,7 +22,7 @@ def api(facts: Facts) -> Verdict:
     mend = "Mend the way to the API server. 'journalctl -u nodegrace' shows since when it fails."
     fix = _RIGHTS if _forbidden(error) else error.hint or mend
     if isinstance(facts.credentials, Credentials) and certificate(facts).status is Status.FAIL:
-        fix = "See client-certificate."
+        fix = "The kubelet's certificate has expired: see client-certificate."
     if not facts.settings.evict:
         return warn(f"{error.message}; endpoints will not hear that pods stop", fix)
     return fail(f"{error.message}; pods will be stopped in place, and not moved", fix)

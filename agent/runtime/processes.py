@@ -125,8 +125,7 @@ class Cgroups:
                 listening = (r for r in rows if r[3] == "0A" and r[1].endswith(f":{port:04X}"))
                 sockets |= {f"socket:[{row[9]}]" for row in listening}
         for uid in uids if sockets else ():
-            folder = self.pod_folder(uid)
-            for pid in _pids(folder) if folder else ():
+            for pid in (pid for cgroup in self.containers(uid).values() for pid in _pids(cgroup)):
                 for descriptor in (self._proc / f"{pid}/fd").glob("*"):
                     with contextlib.suppress(OSError):
                         if str(descriptor.readlink()) in sockets:

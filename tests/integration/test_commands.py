@@ -34,7 +34,8 @@ async def test_the_service_can_be_introspected_from_the_root(node):
             break
         path += f"/{found.nodes[0].name}"
     [interface] = [each for each in found.interfaces if each.name == NAME]
-    assert (path, [method.name for method in interface.methods]) == (PATH, ["Drain", "Resume"])
+    methods = {"Drain", "DrainWithOptions", "Pending", "PowerOff", "Reboot", "Resume"}
+    assert (path, {method.name for method in interface.methods}) == (PATH, methods)
     place = (NAME, PATH, "org.freedesktop.DBus.Properties", "GetAll")
     [values] = (await node.systemd.call(*place, signature="s", body=[NAME])).body
     declared = {each.name: each.signature for each in interface.properties}
@@ -68,7 +69,7 @@ async def test_plan_shows_the_live_node_and_changes_nothing(node):
     steps = (await node.agent.command("plan", "-o", "json")).json()["steps"]
     planned = [(pod["name"], pod["method"]) for step in steps for pod in step["pods"]]
     assert planned == [("web", "evict"), ("bare", "stop"), ("logs", "stop"), ("dns", "stop")]
-    assert {request.what for request in node.cluster.requests()} == {"list pods"}
+    assert {request.what for request in node.cluster.requests()} == {"list pods", "list services"}
     assert not node.scratch("/var/lib/nodegrace").exists()
 
 
