@@ -27,6 +27,6 @@ def pytest_runtest_makereport(item):
 
 
 def pytest_collection_modifyitems(items):
-    # These end on Debian 13, and going back to 12 after them would cost another guest.
-    last = ("tests/node/test_cancellation.py", "tests/node/test_soft_reboot.py")
-    items.sort(key=lambda item: item.nodeid.startswith(last))
+    # These need newer guests, and going back to Debian 12 after them would cost another boot.
+    last = [f"tests/node/test_{name}.py" for name in ("cancellation", "soft_reboot", "newest_host")]
+    items.sort(key=lambda item: [item.nodeid.startswith(file) for file in reversed(last)])

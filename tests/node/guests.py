@@ -6,6 +6,7 @@ import subprocess
 from tests.node.shutdown import await_agent
 from tests.rig import deploy, host
 from tests.rig.agent import DEB, Agent, built
+from tests.rig.binaries import KUBERNETES
 from tests.rig.node import Node
 
 LOGS = host.BUILD / "node"
@@ -23,7 +24,7 @@ class Guests:
         self._cleanup.close()
 
     @contextlib.contextmanager
-    def scenario(self, name, apps=(), *, release=12, **settings):
+    def scenario(self, name, apps=(), *, release=12, kubernetes=KUBERNETES, **settings):
         """A node that runs `apps` under an agent with `settings`.
 
         The scenario undoes its own changes to the guest. If it fails, it cannot be trusted to have
@@ -31,7 +32,7 @@ class Guests:
         """
         self.last_log = None
         try:
-            node = self._provide(release)
+            node = self._provide(release, kubernetes)
             boots_before, since = len(node.boots) - 1, node.now()
             try:
                 Agent(node).configure(**settings)
@@ -44,11 +45,11 @@ class Guests:
             self.discard()
             raise
 
-    def _provide(self, release):
-        if self._node is None or self._node.release != release:
+    def _provide(self, release, kubernetes):
+        if not self._node or (self._node.release, self._node.kubernetes) != (release, kubernetes):
             self.discard()
             built(DEB)
-            self._node = self._cleanup.enter_context(Node(release))
+            self._node = self._cleanup.enter_context(Node(release, kubernetes=kubernetes))
             try:
                 Agent(self._node).install()
             except RIG_FAILURES:

@@ -23,6 +23,7 @@ class App:
     pod_network: bool = False  # off where it does not matter: CNI is slow to emulate
     claim: str | None = None
     finishes: bool = True  # False: a Job runs until it is stopped
+    runtime_class: str | None = None
     labels: dict = field(default_factory=dict)
 
     @property
@@ -59,6 +60,8 @@ class App:
         }
         if self.priority_class:
             spec["priorityClassName"] = self.priority_class
+        if self.runtime_class:
+            spec["runtimeClassName"] = self.runtime_class
         if self.kind == "DaemonSet":
             spec["tolerations"] = [{"operator": "Exists"}]
         if self.hook is not None:

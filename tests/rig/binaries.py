@@ -4,8 +4,8 @@ import sys
 
 from tests.rig import host
 
-KUBERNETES = "1.34.3"
-SPECS = tuple(f"kubernetes-{part} =={KUBERNETES}" for part in ("server", "node", "client"))
+KUBERNETES = "1.34.3"  # the newest that conda-forge has
+OLDEST_KUBERNETES = "1.32.3"  # Kubernetes supports three minor versions at a time
 
 # A process of its own gives the download a deadline, and works under a running event loop.
 FETCH = """
@@ -21,11 +21,13 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 """
 
 
-def kubernetes(program):
-    def fetch(folder):
-        host.run(sys.executable, "-c", FETCH, folder, *SPECS, timeout=900)
+def kubernetes(program, version=KUBERNETES):
+    specs = tuple(f"kubernetes-{part} =={version}" for part in ("server", "node", "client"))
 
-    return host.cached("kubernetes", SPECS, fetch) / "bin" / program
+    def fetch(folder):
+        host.run(sys.executable, "-c", FETCH, folder, *specs, timeout=900)
+
+    return host.cached("kubernetes", specs, fetch) / "bin" / program
 
 
 def etcd():

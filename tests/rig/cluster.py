@@ -5,8 +5,12 @@ import re
 from tests.rig.controlplane import NODE
 
 PEER = "peer"
-CLUSTER_WIDE = {"CSIDriver", "PersistentVolume", "PriorityClass", "VolumeAttachment"}
-CLUSTER_WIDE |= {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+CLUSTER_WIDE = {"CSIDriver", "PersistentVolume", "PriorityClass", "RuntimeClass"}
+CLUSTER_WIDE |= {
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "VolumeAttachment",
+}
 
 
 def collection(manifest):

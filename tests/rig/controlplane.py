@@ -6,6 +6,7 @@ with ControlPlane() as plane:
 """
 
 import contextlib
+import functools
 import shutil
 import signal
 import socket
@@ -30,7 +31,17 @@ def free_ports(count):
 class ControlPlane:
     """Once entered: `api`, `url`, `port`, `pki`, `admin_kubeconfig` and `node_kubeconfig`."""
 
-    def __init__(self, *, controllers=False, scheduler=False, network=None, flags=(), saved=None):
+    def __init__(
+        self,
+        *,
+        controllers=False,
+        scheduler=False,
+        network=None,
+        flags=(),
+        saved=None,
+        version=binaries.KUBERNETES,
+    ):
+        self._program = functools.partial(binaries.kubernetes, version=version)
         self.address = network.address if network else "127.0.0.1"
         self._inside = network.entered if network else contextlib.nullcontext
         self.node_name = NODE
@@ -118,7 +129,7 @@ class ControlPlane:
     def _start_api_server(self, etcd_url):
         serving = self.pki.issue("server", "/CN=kube-apiserver", address=self.address)
         self.server = self._spawn(
-            binaries.kubernetes("kube-apiserver"),
+            self._program("kube-apiserver"),
             f"--etcd-servers={etcd_url}",
             f"--bind-address={self.address}",
             f"--advertise-address={self.address}",
@@ -151,6 +162,6 @@ class ControlPlane:
     def _start_controllers(self):
         common = (f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=0", "--secure-port=0")
         if self._controllers:
-            self._spawn(binaries.kubernetes("kube-controller-manager"), *common)
+            self._spawn(self._program("kube-controller-manager"), *common)
         if self._scheduler:
-            self._spawn(binaries.kubernetes("kube-scheduler"), *common)
+            self._spawn(self._program("kube-scheduler"), *common)

@@ -4,7 +4,8 @@ import os
 
 from tests.rig import host
 
-SUITES = {12: "bookworm", 13: "trixie"}
+TESTING = 14
+SUITES = {12: "bookworm", 13: "trixie", TESTING: "forky"}
 PACKAGES = """
     busybox-static ca-certificates containerd containernetworking-plugins curl dbus iproute2
     iptables kmod linux-image-cloud-amd64 man-db openssh-server procps python3
@@ -13,13 +14,15 @@ PACKAGES = """
 
 
 def tree(release):
+    packages = PACKAGES + ["runsc"] * (release == TESTING)
+
     def bootstrap(folder):
         host.need("mmdebstrap", "debian-archive-keyring")
         host.run(
             "mmdebstrap",
             "--variant=apt",
             "--mode=unshare",  # its mounts then vanish with it, however it ends
-            f"--include={','.join(PACKAGES)}",
+            f"--include={','.join(packages)}",
             "--dpkgopt=force-unsafe-io",
             SUITES[release],
             folder / "root",
@@ -28,4 +31,4 @@ def tree(release):
             env=os.environ | {"INITRD": "No"},  # the rig makes a smaller one
         )
 
-    return host.cached(f"debian{release}", PACKAGES, bootstrap) / "root"
+    return host.cached(f"debian{release}", packages, bootstrap) / "root"

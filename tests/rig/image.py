@@ -102,7 +102,7 @@ def _files(seat):
     }
 
 
-def _furnish(root, seat, public_key):
+def _furnish(root, seat, public_key, kubernetes):
     busybox = next(root.glob("usr/bin/busybox")).read_bytes()
     generated = {
         "etc/machine-id": f"{uuid.uuid4().hex}\n",
@@ -115,7 +115,7 @@ def _furnish(root, seat, public_key):
         (root / name).mkdir(parents=True, exist_ok=True)
     # Without this, each install of the package would rebuild the index of manual pages.
     (root / "var/lib/man-db/auto-update").unlink(missing_ok=True)
-    shutil.copy(binaries.kubernetes("kubelet"), root / "usr/bin")
+    shutil.copy(binaries.kubernetes("kubelet", kubernetes), root / "usr/bin")
     units = root / "etc/systemd/system"
     for unit in MASKED:
         (units / unit).symlink_to("/dev/null")
@@ -123,7 +123,7 @@ def _furnish(root, seat, public_key):
         (units / "multi-user.target.wants" / unit).symlink_to(f"../{unit}")
 
 
-def build(release, seat=FIRST):
+def build(release, seat=FIRST, kubernetes=binaries.KUBERNETES):
     """A folder that holds `disk`, `kernel`, `initramfs` and `key`."""
     tree = debian.tree(release)
 
@@ -132,12 +132,12 @@ def build(release, seat=FIRST):
         root = folder / "root"
         host.run("cp", "--archive", "--link", tree, root, timeout=300)
         host.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", folder / "key")
-        _furnish(root, seat, (folder / "key.pub").read_text())
+        _furnish(root, seat, (folder / "key.pub").read_text(), kubernetes)
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         initramfs.write(root, folder / "initramfs")
         host.run("mkfs.ext4", "-d", root, folder / "disk", "8G", timeout=600)
         shutil.rmtree(root)
 
     scripts = (initramfs.INIT, initramfs.DRIVERS, container.RECORDER.read_text())
-    recipe = (str(tree), binaries.KUBERNETES, _files(seat), FOLDERS, MASKED, scripts)
+    recipe = (str(tree), kubernetes, _files(seat), FOLDERS, MASKED, scripts)
     return host.cached(f"image{release}", recipe, make)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from tests.rig import evidence, host, image
+from tests.rig.binaries import KUBERNETES
 from tests.rig.cluster import Cluster
 from tests.rig.controlplane import ControlPlane
 from tests.rig.machine import Machine
@@ -28,14 +29,16 @@ KUBELET_SETTINGS = {
 class Node:
     """Once entered, it is Ready. Its parts are `machine`, `shell`, `plane` and `cluster`."""
 
-    def __init__(self, release=12, cgroup=2, saved=None, disks=(), memory="4G"):
+    def __init__(
+        self, release=12, cgroup=2, saved=None, disks=(), memory="4G", kubernetes=KUBERNETES
+    ):
         """With `saved`, it goes on from the moment at which `save` filled that folder."""
         self.release, self.cgroup, self._saved = release, cgroup, saved
-        self._disks, self._memory = disks, memory
+        self.kubernetes, self._disks, self._memory = kubernetes, disks, memory
         self.seat, self.boots = FIRST, []
 
     def __enter__(self):
-        image.build(self.release)
+        image.build(self.release, self.seat, self.kubernetes)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(host.exclusive("guest"))
             # The lock is ours, so any such folder is from a run that was killed outright.
@@ -57,7 +60,7 @@ class Node:
         return other
 
     def _assemble(self, cleanup):
-        files = image.build(self.release, self.seat)
+        files = image.build(self.release, self.seat, self.kubernetes)
         scratch = tempfile.TemporaryDirectory(prefix="running-", dir=host.CACHE)
         folder = Path(cleanup.enter_context(scratch))
         self.machine = Machine(files, folder, self.network, self.seat, self._saved, self._disks)
@@ -70,7 +73,8 @@ class Node:
 
     def _start_cluster(self, cleanup):
         options = {"controllers": True, "scheduler": True, "saved": self._saved}
-        self.plane = cleanup.enter_context(ControlPlane(network=self.network, **options))
+        plane = ControlPlane(network=self.network, version=self.kubernetes, **options)
+        self.plane = cleanup.enter_context(plane)
         self.cluster = Cluster(self.plane.api)
         if self._saved:
             self._restore()

@@ -1,0 +1,73 @@
+"""Debian testing, with its containerd, systemd and Python, and gVisor."""
+
+import pytest
+
+from tests.node import promises, shutdown
+from tests.node.apps import TRIO, TRIO_ORDER
+from tests.rig import cluster, debian, deploy, host
+from tests.rig.agent import Agent
+from tests.rig.apps import App
+from tests.rig.binaries import KUBERNETES, OLDEST_KUBERNETES
+from tests.rig.evidence import RECORDS_FOLDER
+
+pytestmark = pytest.mark.extended
+
+GVISOR = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "gvisor"},
+    "handler": "runsc",
+}
+ADD_HANDLER = """
+cat >>/etc/containerd/config.toml <<END
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
+  runtime_type = "io.containerd.runsc.v1"
+END
+systemctl restart containerd
+"""
+SANDBOXED = {"runtime_class": "gvisor", "pod_network": True, "exits_after": 5}
+
+
+@pytest.mark.parametrize("kubernetes", [OLDEST_KUBERNETES, KUBERNETES])
+def test_check_passes_and_a_planned_reboot_drains_in_order_and_comes_back(guests, kubernetes):
+    name = f"newest-host-{kubernetes}"
+    with guests.scenario(name, TRIO, release=debian.TESTING, kubernetes=kubernetes) as node:
+        versions = node.cluster.node()["status"]["nodeInfo"]
+        found = {each["id"]: each["status"] for each in Agent(node).ask("check")["checks"]}
+        down = shutdown.reboot(node, "systemd-run nodegrace reboot --skip-check")
+        after = shutdown.aftermath(node, TRIO)
+    assert versions["containerRuntimeVersion"].startswith("containerd://2.")
+    assert versions["kubeletVersion"].startswith(f"v{kubernetes}")
+    assert (found["kubelet-config"], "fail" in found.values()) == ("ok", False), found
+    promises.assert_stopped_gracefully(down.records, TRIO)
+    promises.assert_order(down.records, *TRIO_ORDER)
+    promises.assert_nothing_held_systemd(down)
+    assert after == shutdown.RESTORED
+
+
+def events(node, app):
+    """gVisor has a boot ID and a clock of its own, so only the order can be read."""
+    lines = node.run(f"grep ' {app.name} ' {RECORDS_FOLDER}/log || true").splitlines()
+    return [line.split()[-1] for line in lines]
+
+
+def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(guests):
+    apps = App("evicted", **SANDBOXED), App("stopped", "Pod", **SANDBOXED)
+    with guests.scenario("gvisor", release=debian.TESTING) as node, deploy.present(node, GVISOR):
+
+        def ready():
+            pods = [pod for pod in node.cluster.pods() if cluster.condition(pod, "Ready")]
+            return len(pods) == len(apps) and all(events(node, app) for app in apps)
+
+        node.run(ADD_HANDLER)
+        deploy.create(node, *(app.manifest() for app in apps))
+        host.until("the pods to run", ready, 240, every=1)
+        seen_from_the_host = node.run("ps -e -o comm=").split()
+        shutdown.await_agent(node)
+        down = shutdown.reboot(node)
+        recorded = [events(node, app)[:3] for app in apps]
+        report = Agent(node).ask("report")
+    assert "recorder" not in seen_from_the_host
+    assert recorded == [["start", "term", "exit"]] * 2
+    assert [pod["outcome"] for pod in report["pods"]] == ["exited"] * 2
+    assert not down.journal.saying("timed out. Killing")
