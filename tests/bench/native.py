@@ -10,11 +10,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import native_notices, native_scaling, native_soak
+from tests.bench import native_dumps, native_notices, native_scaling, native_soak
 from tests.integration.harness.cluster import audited_plane
 from tests.rig import host
 
-PARTS = {"scaling": native_scaling.run, "notices": native_notices.run, "soak": native_soak.run}
+PARTS = {
+    "scaling": native_scaling.run,
+    "notices": native_notices.run,
+    "dumps": native_dumps.run,
+    "soak": native_soak.run,
+}
 PYTHON = "/usr/bin/python3"
 DESCRIPTORS = 16384  # the unit's LimitNOFILE
 

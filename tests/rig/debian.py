@@ -14,7 +14,9 @@ PACKAGES = """
 
 
 def tree(release):
-    packages = PACKAGES + ["runsc"] * (release == TESTING)
+    packages = [*PACKAGES, "runsc"] if release == TESTING else PACKAGES
+    # Testing's index expires in a week, and a mirror may be older. Its signature is still checked.
+    options = ['--aptopt=Acquire::Check-Valid-Until "false"'] if release == TESTING else []
 
     def bootstrap(folder):
         host.need("mmdebstrap", "debian-archive-keyring")
@@ -24,6 +26,7 @@ def tree(release):
             "--mode=unshare",  # its mounts then vanish with it, however it ends
             f"--include={','.join(packages)}",
             "--dpkgopt=force-unsafe-io",
+            *options,
             SUITES[release],
             folder / "root",
             host.debian_mirror(),

@@ -22,7 +22,8 @@ DRIVERS = ("virtio_pci", "virtio_blk", "virtio_net", "crc32c_generic", "ext4")
 def _modules(root):
     (version,) = (folder.name for folder in (root / "usr/lib/modules").iterdir())
     modprobe = ("modprobe", "--dirname", root, "--set-version", version, "--show-depends")
-    lines = host.run(*modprobe, "--all", *DRIVERS).splitlines()
+    # The newest kernels have no crc32c_generic, and need none.
+    lines = host.run(*modprobe, "--all", *DRIVERS, check=False).splitlines()
     return dict.fromkeys(Path(line.split()[1]) for line in lines if line.startswith("insmod"))
 
 

@@ -1,0 +1,64 @@
+"""The time and memory that `plan --pods` takes to read a large dump, or to refuse one."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from agent.kube.dump import MAX_DUMP_BYTES
+from tests.bench.native_node import print_table
+from tests.bench.native_scaling import LINEAR
+from tests.rig import host
+
+SIZES = 2_500, 10_000
+CAP = 1 << 30  # on the address space
+# With these, a pod takes 20 kB, as on a real cluster with --show-managed-fields.
+MANAGED = [{"manager": "kubelet", "fieldsV1": {f"f:field{n}": {".": {}} for n in range(168)}}]
+
+
+def dump(size):
+    samples = json.loads((host.PROJECT / "examples/pods.json").read_text())["items"]
+    pods = []
+    for number in range(size):
+        pod = samples[number % len(samples)]
+        own = {"name": f"pod-{number}", "uid": f"uid-{number}", "managedFields": MANAGED}
+        pods.append(pod | {"metadata": pod["metadata"] | own})
+    return json.dumps({"apiVersion": "v1", "items": pods, "kind": "List"}, indent=4)
+
+
+def measure(program, text, status):
+    """MiB of input, seconds, and MiB at the peak."""
+    with tempfile.TemporaryDirectory() as folder:
+        file, figures = Path(folder, "pods.json"), Path(folder, "figures")
+        file.write_text(text)
+        meter = ("prlimit", f"--as={CAP}", "time", "--quiet", "--format=%e %M", "-o", figures)
+        argv = [*meter, *program, "plan", "--pods", file]
+        environment = {"NODEGRACE_ROOT": folder, "PATH": "/usr/bin"}
+        done = subprocess.run(argv, capture_output=True, env=environment, timeout=300, check=False)
+        if done.returncode != status or b"Traceback" in done.stderr:
+            raise RuntimeError(f"exit {done.returncode}: {done.stderr[-500:]}")
+        seconds, peak = map(float, figures.read_text().split())
+        return len(text) / 2**20, seconds, peak / 1024
+
+
+async def run(_, program):
+    host.need("time")
+    read = {f"{size:,} pods": measure(program, dump(size), 0) for size in SIZES}
+    refused = {
+        "Refused: too large": measure(program, "[" + " " * 2 * MAX_DUMP_BYTES + "]", os.EX_DATAERR),
+        "Refused: `[],` throughout": measure(
+            program, "[" + "[]," * 11_000_000 + "[]]", os.EX_DATAERR
+        ),
+    }
+    print_table(
+        ["Dump", "Size (MiB)", "Time (s)", "Peak (MiB)"],
+        [[name, *(f"{each:.1f}" for each in row)] for name, row in (read | refused).items()],
+    )
+    small, large = ([each / row[0] for each in row[1:]] for row in read.values())
+    return {
+        "a dump is read in linear time and memory": all(
+            more <= LINEAR * less for less, more in zip(small, large, strict=True)
+        ),
+        "a refusal within 2 s under a 1 GiB cap": all(row[1] <= 2 for row in refused.values()),
+    }
