@@ -25,16 +25,24 @@ cat >>/etc/containerd/config.toml <<END
 END
 systemctl restart containerd
 """
+FIRE_THE_TIMER = """
+touch /run/reboot-required
+mkdir /run/systemd/system/nodegrace-reboot.timer.d
+printf '[Timer]\\nOnCalendar=*:*:*\\nRandomizedDelaySec=0\\nAccuracySec=1s\\n' \
+    >/run/systemd/system/nodegrace-reboot.timer.d/now.conf
+systemctl daemon-reload
+systemctl start nodegrace-reboot.timer
+"""
 SANDBOXED = {"runtime_class": "gvisor", "pod_network": True, "exits_after": 5}
 
 
 @pytest.mark.parametrize("kubernetes", [OLDEST_KUBERNETES, KUBERNETES])
-def test_check_passes_and_a_planned_reboot_drains_in_order_and_comes_back(guests, kubernetes):
+def test_check_passes_and_the_timers_reboot_drains_in_order_and_comes_back(guests, kubernetes):
     name = f"newest-host-{kubernetes}"
     with guests.scenario(name, TRIO, release=debian.TESTING, kubernetes=kubernetes) as node:
         versions = node.cluster.node()["status"]["nodeInfo"]
         found = {each["id"]: each["status"] for each in Agent(node).ask("check")["checks"]}
-        down = shutdown.reboot(node, "systemd-run nodegrace reboot --skip-check")
+        down = shutdown.reboot(node, FIRE_THE_TIMER)
         after = shutdown.aftermath(node, TRIO)
     assert versions["containerRuntimeVersion"].startswith("containerd://2.")
     assert versions["kubeletVersion"].startswith(f"v{kubernetes}")
