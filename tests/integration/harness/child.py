@@ -22,7 +22,9 @@ class Child:
         ]
         words = ["setpriv", "--pdeathsig", "KILL", *map(str, argv)]
         environment = {"PATH": PATH, **(environment or {})}
-        self.pid = os.posix_spawnp(words[0], words, environment, file_actions=actions, setpgroup=0)
+        # A shell's background job ignores these two, and its children would inherit that.
+        options = {"setsigdef": (signal.SIGINT, signal.SIGQUIT), "setpgroup": 0}
+        self.pid = os.posix_spawnp(words[0], words, environment, file_actions=actions, **options)
         self.proc = Path(f"/proc/{self.pid}")
         self.ended = asyncio.Event()
         self.ended_at = None
