@@ -34,24 +34,12 @@
 # With false there is no cordon, and every pod is stopped in place: for one-node clusters.
 #evict: true
 
-# How long an evicted pod goes on serving its Services, until another node has a ready pod for
-# them. 0s turns that off.
-#replacementWait: 30s
-
-# How many nodes may be in a planned reboot at once. By default there is no limit. It needs
-# `kubectl apply -f /usr/share/nodegrace/reboot-lock.yaml`, once for the cluster. An example:
-#maxUnavailable: 1
-
-# The clouds whose warnings begin a drain: aws, gce or azure. By default none. An example:
-#notices:
-#  aws: {}
-
 # Take the node out of external load balancers during a drain, and give them time to notice.
 # That time comes out of the total, and is cut to half of the first step's.
 #excludeFromLoadBalancers: false
 #loadBalancerSettleTime: 0s
 
-# The time for each of the folders of hooks beside this file.
+# The time for each of the folders pre-drain.d, post-drain.d and resume.d beside this file.
 #hookTimeout: 10s
 
 # By default nodegrace.prom in the first of /var/lib/prometheus/node-exporter and
