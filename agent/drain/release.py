@@ -19,21 +19,24 @@ from agent.drain.context import Drain, PodTermination
 from agent.system.waiting import now, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
+_KUBELET_UNMOUNTS = 2.0
 _MOUNT_POLL = 0.1
 _NODE_POLL = 0.5
 
 log = structlog.get_logger()
 
 
-async def unmount_volumes(task: PodTermination) -> None:
-    """Whatever goes wrong, the pod is named and the step goes on."""
+async def unmount_volumes(task: PodTermination) -> bool:
+    """False leaves it to the in-place phase. If it fails, the pod is named and the step goes on."""
     drain, window, volumes = task.drain, task.window, task.drain.ports.volumes
     if not task.pod.persistent or STUCK in task.entry.note:
-        return
+        return True
     try:
         if not await volumes.mounted(task.pod):
-            return
+            return True
         if drain.kubelet_is_working:  # its unmount goes through the storage driver
+            if drain.state.whole and window.kill_at - now() < _KUBELET_UNMOUNTS:
+                return False  # a pod that ends with its step must not pass for a stuck one
             await until_deadline(window.kill_at, _unmounted_by_kubelet(task))
         else:
             drain.state.unmounted = True
@@ -46,6 +49,7 @@ async def unmount_volumes(task: PodTermination) -> None:
         task.entry.add_note(STUCK)
         task.save()
         task.warn(Kind.VOLUME_STUCK, f"leaving a volume mounted: {error}")
+    return True
 
 
 async def _unmounted_by_kubelet(task: PodTermination) -> None:

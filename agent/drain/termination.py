@@ -43,15 +43,16 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
                     return
             # At the window's end the runtime kills a pod, whatever is left of its grace.
             _record_end(drain, entry, task.pod, out_of_time=now() > task.window.kill_at - 0.2)
-        if entry.outcome is not Outcome.UNKNOWN:
-            await unmount_volumes(task)
+        if entry.outcome is not Outcome.UNKNOWN and not await unmount_volumes(task):
+            drain.handed_over.add(entry.uid)
+            return
         if not drain.kubelet_is_working:
             remove_evicted_object(drain, entry)
     except TimeoutError:
-        if drain.state.whole and drain.kubelet_is_working and not entry.deleted:
-            drain.handed_over.add(entry.uid)  # nothing has signalled it yet
-            return
         killed = entry.outcome is Outcome.KILLED
+        if drain.state.whole and drain.kubelet_is_working and not killed:
+            drain.handed_over.add(entry.uid)  # the kubelet may not have signalled it yet
+            return
         entry.drop_note(PRESUMED)
         give_up(drain, entry, "it outlived its SIGKILL" if killed else "the time ran out", now())
     except NodegraceError as error:

@@ -98,7 +98,7 @@ class Kubelet:
                     self.process.spawn(self._end(tenant.pod, self._api.graces[name]))
             elif exited and pod.controller == "VirtualMachineInstance":
                 self._ending.add(name)
-                self.process.spawn(self._tidy_up(tenant.pod))
+                self.process.spawn(self._finish(tenant.pod))
             elif exited:
                 self._ending.add(name)
                 exited[0].note("restart")
@@ -112,6 +112,11 @@ class Kubelet:
         await self._tidy_up(pod)
         await asyncio.sleep(REMOVES_AFTER)
         self._api.put(pod.name, None)
+
+    async def _finish(self, pod):
+        for box in self._world.running(pod.local_uid):
+            await box.gone.wait()
+        await self._tidy_up(pod)
 
     async def _tidy_up(self, pod):
         if pod.name in self._world.mounted:

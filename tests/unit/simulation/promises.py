@@ -145,6 +145,8 @@ def nothing_is_drained_unasked(evidence):
             yield f"{touch}, after the drain was over"
         elif touch.what == "pause the kubelet" and any(each.service for each in tenants.values()):
             continue
+        elif touch.what == "stop the kubelet" and touch.at > first(evidence, "lose the log"):
+            continue  # it is restarted, since nothing shows whether it was paused
         elif not whole and not (touch.pod and _to_evict(evidence, tenants[touch.pod].pod)):
             yield f"{touch}, which is no eviction of a regular pod"
 
@@ -210,7 +212,13 @@ def the_kubelet_finishes_its_work_first(evidence):
     if scenario.earlier and (scenario.earlier.whole or scenario.earlier.resumed):
         return  # the last record does not show how much time the first drain had
     plan = _plan(evidence, record.state.plan_limit)
-    in_place = [step for step in plan.steps if step.critical or step.stops_in_place]
+    # A step keeps its whole guarantee if none of its pods could be evicted.
+    refused = {entry.uid for entry in record.pods.values() if not entry.deleted}
+    in_place = [
+        step
+        for step in plan.steps
+        if step.critical or step.stops_in_place or {pod.local_uid for pod in step.pods} <= refused
+    ]
     handed_over = (len(plan.steps) - len(in_place)) * max(2, LONG_FLOOR * plan.scale)
     if stops[0].at > Timetable(record.state, plan).slack_until(in_place) - handed_over - 1:
         return

@@ -7,6 +7,7 @@ from tests.unit.simulation.scenario import make_scenario
 from tests.unit.simulation.story import play
 
 QUICK, ALL, BATCH = 500, 10_000, 100
+ONCE_BROKEN = (710_366,)  # an eviction whose answer came as its step ended
 
 
 def batch(first):
@@ -14,8 +15,14 @@ def batch(first):
     return pytest.param(range(first, first + BATCH), id=str(first), marks=marks)
 
 
-@pytest.mark.parametrize("seeds", [batch(first) for first in range(0, ALL, BATCH)])
+@pytest.mark.parametrize("seeds", [ONCE_BROKEN, *map(batch, range(0, ALL, BATCH))])
 def test_the_promises_hold(seeds):
     for seed in seeds:
         evidence = play(make_scenario(seed))
         assert not broken(evidence), f"seed {seed}\n{evidence}"
+
+
+def test_a_pod_that_is_killed_as_its_step_ends_still_has_its_volume_unmounted():
+    evidence = play(make_scenario(722_427))
+    unmounted = [each.pod for each in evidence.happenings("unmount")]
+    assert (unmounted, evidence.record.pods["pod1"].note) == (["pod1"], ""), evidence
