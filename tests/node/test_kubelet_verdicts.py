@@ -89,7 +89,7 @@ CAUSES = {
     "false in quotes": ("kubelet-config", "cannot unmarshal string", {"failSwapOn": "false"}),
     "critical pods' time without the total": (
         "kubelet-config",
-        "must be greater than ShutdownGracePeriodCriticalPods",
+        "must be <= shutdownGracePeriod",
         {"shutdownGracePeriodCriticalPods": "10s"},
     ),
     "a flag that was dropped": (
