@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 
-from tests.rig import host
+from tests.rig import debian, host
 
 NAME = "rig.invalid/recorder:1"
 RECORDER = host.PROJECT / "tests/rig/guest/recorder.sh"
@@ -25,8 +25,10 @@ def _tar(files, links=()):
     return buffer.getvalue()
 
 
-def archive(busybox, name=NAME, **settings):
+def archive(name=NAME, **settings):
     """The image as `ctr images import` reads it. Its default command makes it a pause image."""
+    # In busybox 1.38 the recorder's trap does not run, so every guest gets Debian 12's.
+    busybox = (debian.tree(12) / "usr/bin/busybox").read_bytes()
     links = [(f"bin/{applet}", "busybox") for applet in ("sh", "sleep", "mkfifo", "httpd")]
     # With these, a pod that mounts the guest's /usr can run the guest's Python.
     links += [("lib", "usr/lib"), ("lib64", "usr/lib64")]

@@ -103,11 +103,10 @@ def _files(seat):
 
 
 def _furnish(root, seat, public_key, kubernetes):
-    busybox = next(root.glob("usr/bin/busybox")).read_bytes()
     generated = {
         "etc/machine-id": f"{uuid.uuid4().hex}\n",
         "root/.ssh/authorized_keys": public_key,
-        CONTAINER_ARCHIVE.lstrip("/"): container.archive(busybox),
+        CONTAINER_ARCHIVE.lstrip("/"): container.archive(),
     }
     for name, content in (_files(seat) | generated).items():
         _write(root, name, content)

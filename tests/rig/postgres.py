@@ -6,7 +6,7 @@ import subprocess
 import threading
 from dataclasses import dataclass
 
-from tests.rig import container, debian, host
+from tests.rig import container, host
 from tests.rig.apps import App
 
 IMAGE = "rig.invalid/postgres:1"
@@ -51,8 +51,7 @@ def empty_volume(path):
 
 def install(node, device):
     """`device` holds `disk()`. As in the published images, the stop signal is SIGINT."""
-    busybox = (debian.tree(node.release) / "usr/bin/busybox").read_bytes()
-    archive = container.archive(busybox, IMAGE, StopSignal="SIGINT")
+    archive = container.archive(IMAGE, StopSignal="SIGINT")
     node.run("ctr --namespace k8s.io images import -", stdin=archive)
     node.run(f"""
         echo {device} {MOUNT} ext4 ro,x-mount.mkdir >>/etc/fstab
