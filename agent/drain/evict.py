@@ -98,8 +98,9 @@ async def _try_to_evict(task: PodTermination) -> bool:
     patience_at = window.patience_at(entry.grace)
     # Past this moment, what is left of the step is better spent on stopping the pod in place.
     gives_up_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
+    least = min(1, (window.kill_at - now()) / 2) if drain.state.whole else 1
     try:
-        if not await until_deadline(max(gives_up_at, now() + 1), _delete(task, patience_at)):
+        if not await until_deadline(max(gives_up_at, now() + least), _delete(task, patience_at)):
             raise ApiError("the API server did not answer in time")
     except ApiError as error:
         if not drain.state.whole:

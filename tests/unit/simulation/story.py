@@ -293,9 +293,7 @@ class Story:
         if self.scenario.shutdown and report and not report.state.shutting_down:
             self._ask("Resume")
         # A reload to 0s rightly leaves the node with no lock, so root takes that back.
-        if self.agent.status and self.host.settings_file not in (BAD_FILE, self.scenario.settings):
-            self._reload(self.scenario.settings)
-        elif self.agent.status and self.agent.status.state is State.DISABLED:
+        if self.scenario.earlier and self.scenario.earlier.reload_to:
             self.host.settings_file = None
             self._reload(self.scenario.settings)
 
