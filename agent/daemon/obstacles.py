@@ -59,7 +59,8 @@ async def budgets(cluster: Cluster, pods: Iterable[Pod]) -> list[str]:
     asked = [
         pod
         for pod in pods
-        if not (pod.static or pod.controller == "DaemonSet" or pod.migrates)
+        if not (pod.static or pod.controller == "DaemonSet")
+        if pod.critical or not pod.migrates  # its eviction is refused, and begins its migration
         if not (pod.status.finished or pod.status.terminating)
     ]
     return sorted(each for found in await asyncio.gather(*map(refusal, asked)) for each in found)

@@ -137,6 +137,9 @@ def nothing_is_drained_unasked(evidence):
     scenario, tenants, earlier = evidence.scenario, tenants_of(evidence), evidence.scenario.earlier
     ended_at = first(evidence, "cancel", "power off")
     unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
+    # A drain by hand outlasts a soft reboot that came and went while no agent ran.
+    record = evidence.record
+    unaware |= bool(earlier and scenario.soft_reboot and record and not record.state.shutting_down)
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
         if not scenario.trigger or touch.at < scenario.begins_at:
