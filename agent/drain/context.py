@@ -66,6 +66,7 @@ class Drain:
 
     async def aclose(self) -> None:
         self.pause.end()
+        self.ports.watch.resume()
         try:
             await self.api.close("the drain is over")
         finally:

@@ -39,6 +39,7 @@ async def finish_before_step(drain: Drain, pending: PendingSteps, steps: Sequenc
         await _flush(drain, pending.timetable.slack_until(steps))
     if serves_api:
         await _close(drain, "its pods are being stopped")
+        drain.ports.watch.suspend()  # after its SIGTERM, an API server waits 60 s for open watches
 
 
 async def _flush(drain: Drain, until: float) -> None:

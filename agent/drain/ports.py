@@ -16,6 +16,10 @@ class PodList(Protocol):
 
     async def changed(self, uid: str) -> None: ...
 
+    def suspend(self) -> None: ...
+
+    def resume(self) -> None: ...
+
 
 class Cluster(Protocol):
     """Raises ApiError."""

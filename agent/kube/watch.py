@@ -9,6 +9,7 @@ from agent.core.errors import ApiRefusedError
 from agent.core.pods import Pod
 from agent.kube.client import Client
 from agent.kube.podjson import parse_pod
+from agent.system.waiting import first_done
 
 _PODS = "/api/v1/pods"
 _PAGE = 100  # raw pods are large, and the heap keeps the size of its peak
@@ -45,12 +46,26 @@ class PodWatch:
         self._version: str | None = None
         self._on_change = on_change
         self._waiters: dict[str, asyncio.Event] = {}
+        self._wanted, self._unwanted = asyncio.Event(), asyncio.Event()
+        self._wanted.set()
 
     async def changed(self, uid: str) -> None:
         await self._waiters.setdefault(uid, asyncio.Event()).wait()
 
+    def suspend(self) -> None:
+        self._wanted.clear()
+        self._unwanted.set()
+
+    def resume(self) -> None:
+        self._unwanted.clear()
+        self._wanted.set()
+
     async def follow(self, client: Client) -> None:
-        """List if need be, and watch until the server ends the stream. Then call it again."""
+        """List if need be, and watch until the stream ends or is suspended. Then call it again."""
+        await self._wanted.wait()
+        await first_done(self._list_and_watch(client), self._unwanted.wait())
+
+    async def _list_and_watch(self, client: Client) -> None:
         try:
             if self._version is None:
                 await self._relist(client)

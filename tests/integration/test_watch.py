@@ -129,3 +129,17 @@ async def test_a_silent_stream_times_out_and_the_pods_are_kept(scripted, monkeyp
     with pytest.raises(ApiError, match="did not answer"):
         await follow()
     assert (list(watch.pods), watch.live) == (["a"], False)
+
+
+async def test_a_suspended_watch_hangs_up_and_lists_again_once_resumed(scripted):
+    script, watch, follow = scripted
+    script.names, script.events = ["old"], None
+    following = asyncio.ensure_future(follow())
+    await until("the stream", lambda: script.asked == ["list", "1"])
+    watch.suspend()
+    await following
+    assert (list(watch.pods), watch.live) == (["old"], False)
+    script.names, script.events = ["new"], []
+    watch.resume()
+    await follow()
+    assert (list(watch.pods), watch.live) == (["new"], True)

@@ -56,7 +56,7 @@ def test_the_api_server_stops_after_its_clients_and_etcd_last(run):
     pods = sorted(run.report["pods"], key=lambda pod: pod["startSeconds"])
     assert [pod["name"] for pod in pods[-2:]] == ["kube-apiserver-node1", "etcd-node1"]
     assert pods[-2]["startSeconds"] + pods[-2]["seconds"] <= pods[-1]["startSeconds"]
-    assert pods[-1]["outcome"] == "exited"
+    assert [pod["outcome"] for pod in pods[-2:]] == ["exited"] * 2
 
 
 def test_etcd_stops_and_starts_clean(run):

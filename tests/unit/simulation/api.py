@@ -205,7 +205,7 @@ class Watch:
     def __init__(self, api, saved):
         self._api, self._waiters = api, {}
         self.pods = saved if api.outage() else dict(api.pods)
-        self._listed = not api.outage()
+        self._listed, self._suspended = not api.outage(), False
         api.watch = self
 
     @property
@@ -216,8 +216,16 @@ class Watch:
     async def changed(self, uid):
         await self._waiters.setdefault(uid, asyncio.Event()).wait()
 
+    def suspend(self):
+        self.pods, self._listed, self._suspended = dict(self.pods), False, True
+
+    def resume(self):
+        if self._suspended:
+            self._suspended = False
+            self.catch_up()
+
     def catch_up(self):
-        if not self._api.outage():
+        if not (self._api.outage() or self._suspended):
             old, self.pods, self._listed = self.pods, self._api.pods, True
             for name in [name for name in self._waiters if old.get(name) != self.pods.get(name)]:
                 self._waiters.pop(name).set()
