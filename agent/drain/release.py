@@ -63,7 +63,9 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
     A volume in `volumesInUse` cannot attach elsewhere for six minutes, and a Job whose pod has no
     exit status cannot tell success from failure.
     """
-    writers = (pod for step in pending for pod in step.pods if pod.persistent)
+    ended = {uid for uid, entry in drain.record.pods.items() if entry.ended_at}
+    running = (pod for step in pending for pod in step.pods if pod.local_uid not in ended)
+    writers = (pod for pod in running if pod.persistent)
     shared = {volume for pod in writers for volume in drain.ports.volumes.attachments(pod)}
     evicted = [
         entry

@@ -103,7 +103,10 @@ def _time_enough(evidence):
     # Each step costs four round trips more where only the runtime can reach the containers.
     a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
     needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
-    return min(scenario.available, state.plan_limit) >= needed
+    # A kubelet that ignores its pods uses up their step, and later ones have only their guarantee.
+    least = min((step.guarantee for step in _plan(evidence, state.plan_limit).steps), default=1)
+    squeezed = scenario.has("kubelet-deaf") and a_step > 2.5 and least < 1
+    return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
 def critical_pods_go_last(evidence):

@@ -10,7 +10,6 @@ from unittest import mock
 
 from structlog.testing import capture_logs
 
-from agent.core.status import State
 from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.agent import AgentUnit, simulated_host
 from tests.unit.simulation.api import Api
@@ -190,8 +189,9 @@ class Story:
     async def _cancel(self):
         host, agent, self._countdown = self.host, self.agent, []
         self.world.note("cancel")
+        if host.stopping:
+            self.kubelet.wanted = self.evidence.kubelet_ran and bool(self.kubelet.process)
         host.preparing = host.stopping = False
-        self.kubelet.wanted = self.evidence.kubelet_ran and bool(self.kubelet.process)
         if self._start_dropped:
             self.kubelet.start_unit()
         if self.scenario.trigger == "logind" and self.scenario.latency < 0.1:

@@ -7,7 +7,8 @@ from tests.unit.simulation.scenario import make_scenario
 from tests.unit.simulation.story import play
 
 QUICK, ALL, BATCH = 500, 10_000, 100
-ONCE_BROKEN = (710_366,)  # an eviction whose answer came as its step ended
+# Steps that end as an eviction is answered, as it hangs, and as a pod with a volume is killed.
+RARE = (710_366, 1_014_773, 1_118_360)
 
 
 def batch(first):
@@ -15,7 +16,7 @@ def batch(first):
     return pytest.param(range(first, first + BATCH), id=str(first), marks=marks)
 
 
-@pytest.mark.parametrize("seeds", [ONCE_BROKEN, *map(batch, range(0, ALL, BATCH))])
+@pytest.mark.parametrize("seeds", [RARE, *map(batch, range(0, ALL, BATCH))])
 def test_the_promises_hold(seeds):
     for seed in seeds:
         evidence = play(make_scenario(seed))
