@@ -18,10 +18,14 @@ GVISOR = {
     "metadata": {"name": "gvisor"},
     "handler": "runsc",
 }
+# Debian's package has no shim of gVisor's own, so runc's runs it.
 ADD_HANDLER = """
 cat >>/etc/containerd/config.toml <<END
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
-  runtime_type = "io.containerd.runsc.v1"
+  runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc.options]
+  BinaryName = "/usr/bin/runsc"
+  SystemdCgroup = true
 END
 systemctl restart containerd
 """
@@ -69,7 +73,8 @@ def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(
 
         node.run(ADD_HANDLER)
         deploy.create(node, *(app.manifest() for app in apps))
-        host.until("the pods to run", ready, 240, every=1)
+        late = host.settle(lambda: not ready(), 240, every=1)
+        assert not late, [each["message"] for each in node.plane.api.items("/api/v1/events")]
         seen_from_the_host = node.run("ps -e -o comm=").split()
         shutdown.await_agent(node)
         down = shutdown.reboot(node)
