@@ -92,8 +92,8 @@ def _all_is_well(evidence):
 def _plan(evidence, limit=None):
     scenario = evidence.scenario
     pods = [tenant.pod for tenant in scenario.tenants]
-    if scenario.forged_mirror_of:
-        pods.append(Pod("default", "forged", "forged", grace=30))
+    if victim := tenants_of(evidence).get(scenario.forged_mirror_of):
+        pods.append(Pod("default", "forged", "forged", priority=victim.pod.priority, grace=30))
     return make_plan(pods, scenario.settings, limit)
 
 
