@@ -17,6 +17,14 @@ def go_back(node):
     assert Agent(node).property("Version") != __version__
 
 
+def without_new_fields(new, old):
+    if isinstance(old, dict):
+        return {key: without_new_fields(new[key], old[key]) for key in old}
+    if isinstance(old, list):
+        return [without_new_fields(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests):
     with guests.scenario("upgrade-idle", TRIO) as node:
         agent = Agent(node)
@@ -32,9 +40,7 @@ def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests
     assert disturbances == []
     assert (status["version"], status["state"]) == (__version__, "protected")
     assert status["wantedSeconds"] == 77 + promises.MARGIN
-    for pod in report["pods"]:
-        del pod["budgetOverridden"]
-    assert report == old_report
+    assert without_new_fields(report, old_report) == old_report
 
 
 def test_a_drained_node_stays_drained_and_then_reboots_and_comes_back(guests):
