@@ -18,14 +18,10 @@ GVISOR = {
     "metadata": {"name": "gvisor"},
     "handler": "runsc",
 }
-# Debian's package has no shim of gVisor's own, so runc's runs it.
 ADD_HANDLER = """
 cat >>/etc/containerd/config.toml <<END
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
-  runtime_type = "io.containerd.runc.v2"
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc.options]
-  BinaryName = "/usr/bin/runsc"
-  SystemdCgroup = true
+  runtime_type = "io.containerd.runsc.v1"
 END
 systemctl restart containerd
 """
@@ -71,6 +67,7 @@ def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(
             pods = [pod for pod in node.cluster.pods() if cluster.condition(pod, "Ready")]
             return len(pods) == len(apps) and all(events(node, app) for app in apps)
 
+        node.run("command -v containerd-shim-runsc-v1")
         node.run(ADD_HANDLER)
         deploy.create(node, *(app.manifest() for app in apps))
         late = host.settle(lambda: not ready(), 240, every=1)
