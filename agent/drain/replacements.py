@@ -17,7 +17,7 @@ from agent.drain.ports import Cluster
 from agent.system.waiting import BackgroundTasks, now, sleep_until
 
 PROXY_LAG = 2.0  # from a change of endpoints until every node's proxy has taken it in
-FIRST_SIGN = 2.5  # all that a cluster of one node pays
+FIRST_SIGN = 2.0  # with the pause and the look-ups, a cluster of one node pays under 3 s
 LOOKUP_WAIT = 5.0
 _POLL = 0.25
 _SURVEYED = 32  # Services whose endpoints are searched for a sign of another node

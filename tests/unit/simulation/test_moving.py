@@ -64,7 +64,7 @@ def test_a_cluster_of_one_node_pays_under_three_seconds_in_all():
     evidence = play(*pods)
     without = play(*pods, settings=Settings(replacement_wait=0))
     assert 2 < evidence.released_at - without.released_at < 3
-    assert replacement(evidence) == (Replacement.NOT_SEEN, 2.5)
+    assert replacement(evidence) == (Replacement.NOT_SEEN, 2)
 
 
 def test_a_replacement_that_is_pulling_its_image_is_waited_for_if_there_is_another_node():
@@ -74,7 +74,7 @@ def test_a_replacement_that_is_pulling_its_image_is_waited_for_if_there_is_anoth
 
 def test_a_stateful_sets_pod_does_not_wait_for_a_successor_that_waits_for_it():
     evidence = play(tenant("web", service="web", controller="StatefulSet"), other_node=True)
-    assert replacement(evidence) == (Replacement.NOT_SEEN, 2.5)
+    assert replacement(evidence) == (Replacement.NOT_SEEN, 2)
 
 
 @pytest.mark.parametrize(
