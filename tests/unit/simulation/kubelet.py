@@ -98,7 +98,7 @@ class Kubelet:
                     self.process.spawn(self._end(tenant.pod, self._api.graces[name]))
             elif exited and pod.controller == "VirtualMachineInstance":
                 self._ending.add(name)
-                self.process.spawn(self._finish(tenant.pod))
+                self.process.spawn(self._tidy_up(tenant.pod, self._world.running(pod.local_uid)))
             elif exited:
                 self._ending.add(name)
                 exited[0].note("restart")
@@ -107,18 +107,13 @@ class Kubelet:
         await asyncio.sleep(self._world.scenario.latency + HEARS_AFTER)
         ends_at, boxes = now() + grace, self._world.running(pod.local_uid)
         await asyncio.gather(*(self._stop(box, boxes, ends_at) for box in boxes))
-        for box in boxes:
-            await box.gone.wait()
-        await self._tidy_up(pod)
+        await self._tidy_up(pod, boxes)
         await asyncio.sleep(REMOVES_AFTER)
         self._api.put(pod.name, None)
 
-    async def _finish(self, pod):
-        for box in self._world.running(pod.local_uid):
+    async def _tidy_up(self, pod, boxes):
+        for box in boxes:
             await box.gone.wait()
-        await self._tidy_up(pod)
-
-    async def _tidy_up(self, pod):
         if pod.name in self._world.mounted:
             await self._volumes.take_off(pod)
         await asyncio.sleep(REPORTS_AFTER)

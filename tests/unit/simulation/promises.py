@@ -104,8 +104,11 @@ def _time_enough(evidence):
     a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
     needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
     # A kubelet that ignores its pods uses up their step, and later ones have only their guarantee.
-    least = min((step.guarantee for step in _plan(evidence, state.plan_limit).steps), default=1)
-    squeezed = scenario.has("kubelet-deaf") and a_step > 2.5 and least < 1
+    squeezed = (
+        scenario.has("kubelet-deaf")
+        and a_step > 2.5
+        and any(step.guarantee < 1 for step in _plan(evidence, state.plan_limit).steps)
+    )
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
