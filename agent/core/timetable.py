@@ -12,6 +12,8 @@ LATENESS = 7.0  # how far latency may carry one step past its end
 SPARE = 5.0  # what a wait between steps must leave to the later steps' latency
 FREE_WAIT = 3.0  # a wait at a step's start that passes for latency, and so costs no grace
 
+KUBELET_TURN = 2.0  # the least in which the kubelet can hear of something and act on it
+
 
 @dataclass
 class Window:
@@ -26,6 +28,10 @@ class Window:
     def claim(self, seconds: float) -> None:
         """Count this much of the step as used on purpose, and so not as latency."""
         self.used = min(self.left, max(self.used, seconds))
+
+    def is_nearly_over(self, at: float) -> bool:
+        """Whether it is too late to begin anything that involves the kubelet."""
+        return self.kill_at - at < KUBELET_TURN
 
     def latest_start(self, grace: int, afterwards: float = 0) -> float:
         """When a pod must be signalled, to have its grace and so many seconds after it."""

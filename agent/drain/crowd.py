@@ -32,7 +32,7 @@ def pick_crowd(drain: Drain, tasks: Sequence[PodTermination]) -> list[PodTermina
     """The step's pods that can do without the kubelet, if there are enough of them."""
     crowd = [task for task in tasks if not _needs_kubelet(task)]
     usable = drain.state.whole and drain.ports.watch.live
-    if not usable or len(crowd) <= CROWD:
+    if not usable or len(crowd) <= CROWD or tasks[0].window.is_nearly_over(now()):
         return []
     # A crowd goes last, and its Services must not lose their wait for replacements by that.
     slowest = max((task.entry.grace for task in tasks if _needs_kubelet(task)), default=None)

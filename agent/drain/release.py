@@ -19,7 +19,6 @@ from agent.drain.context import Drain, PodTermination
 from agent.system.waiting import now, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
-_KUBELET_UNMOUNTS = 2.0
 _MOUNT_POLL = 0.1
 _NODE_POLL = 0.5
 
@@ -35,7 +34,7 @@ async def unmount_volumes(task: PodTermination) -> bool:
         if not await volumes.mounted(task.pod):
             return True
         if drain.kubelet_is_working:  # its unmount goes through the storage driver
-            if drain.state.whole and window.kill_at - now() < _KUBELET_UNMOUNTS:
+            if drain.state.whole and window.is_nearly_over(now()):
                 return False  # a pod that ends with its step must not pass for a stuck one
             await until_deadline(window.kill_at, _unmounted_by_kubelet(task))
         else:

@@ -7,8 +7,9 @@ from tests.unit.simulation.scenario import make_scenario
 from tests.unit.simulation.story import play
 
 QUICK, ALL, BATCH = 500, 10_000, 100
-# Steps that end as an eviction is answered, as it hangs, and as a pod with a volume is killed.
-RARE = (710_366, 1_014_773, 1_118_360)
+# Steps that end as an eviction is answered, as it hangs, as a pod with a volume is killed, and
+# as a restarted agent finds a crowd.
+RARE = (710_366, 1_014_773, 1_118_360, 1_303_461)
 
 
 def batch(first):
