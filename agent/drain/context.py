@@ -37,6 +37,7 @@ class Drain:
         self.replacements = Replacements(self.api, ports.cluster)
         self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
+        self.step_message = ""  # the last that was logged
         # Each holds UIDs on the node. A restarted agent can work them out again.
         self.finished: set[str] = set()  # nothing more is to be done for these
         self.handed_over: set[str] = set()  # the evicting phase leaves these to the next

@@ -223,5 +223,7 @@ def _open_step(drain: Drain, step: Step) -> int:
         steps.append(StepEntry(title, now()))
         drain.save()
         message = f"Step {len(steps)}: {title} ({count(len(step.pods), 'pod')})"
-        log.info(message, kind=Kind.STEP_STARTED, step=len(steps))
+        if message != drain.step_message:  # a crowd's step opens again, to stop it in place
+            log.info(message, kind=Kind.STEP_STARTED, step=len(steps))
+        drain.step_message = message
     return len(steps) - 1

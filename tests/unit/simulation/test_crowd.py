@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from agent.core.events import Kind
 from agent.core.record import Outcome
 from agent.core.settings import BY_PRIORITY, Band, Settings
 from agent.drain.crowd import CROWD, PAUSE
@@ -27,6 +28,7 @@ def test_the_kubelet_is_stopped_between_the_last_eviction_and_the_first_signal()
     assert not evidence.happenings("unpause the kubelet")
     assert len(evidence.happenings("remove")) == len(PODS)
     assert set(outcomes(evidence).values()) == {Outcome.EXITED}
+    assert evidence.said(Kind.STEP_STARTED) == ["Step 1: replaceable workloads (17 pods)"]
 
 
 def test_a_crowds_hooks_run_once_and_its_sidecars_stop_last():
