@@ -26,7 +26,6 @@ def run(guests):
 
         node.run("rm -f /etc/systemd/logind.conf.d/99-kubelet.conf")
         node.configure_kubelet()
-        node.run("systemctl start nodegrace")  # as with `systemctl reload`, the start ends first
         agent.reload("settings-reloaded")
         agent.await_state("protected")
     return SimpleNamespace(warnings=warnings, down=down)

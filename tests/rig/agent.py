@@ -61,7 +61,8 @@ class Agent:
     def reload(self, expected_event):
         """By the signal alone: `systemctl reload` starts a second Python, which is slow here."""
         since = self._node.now()
-        self._node.run("systemctl kill --kill-who=main --signal=HUP nodegrace")
+        # As with `systemctl reload`, a start that is under way ends first.
+        self._node.run("systemctl start nodegrace; systemctl kill --kill-who=main -s HUP nodegrace")
         return self.await_event(expected_event, since)
 
     def restart(self):
