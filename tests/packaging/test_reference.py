@@ -83,6 +83,14 @@ def test_the_docs_name_every_setting_and_their_examples_are_valid():
     assert len({repr(settings.parse_settings(text.encode())) for text in shown}) == len(shown) > 0
 
 
+def test_the_defaults_that_the_docs_give_are_the_true_ones():
+    rows = re.findall(r"(?m)^\| `(\w+)` \| `([^`]+)` \|", (DOCS / "settings.md").read_text())
+    examples = {"nodeName", "kubeconfig", "containerRuntimeEndpoint", "kubeletUnit"}
+    text = "\n".join(f"{key}: {value}" for key, value in rows if key not in examples)
+    assert "replacementWait" in text
+    assert settings.parse_settings(text.encode()) == settings.parse_settings(b"")
+
+
 def test_the_settings_file_sets_nothing(root):
     assert yaml.safe_load((root / "etc/nodegrace/config.yaml").read_text()) is None
 
