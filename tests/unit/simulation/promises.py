@@ -4,10 +4,10 @@ The first ten are those of docs/drain.md, in order.
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from agent.core.events import Kind
 from agent.core.plan import LONG_FLOOR, make_plan
-from agent.core.pods import Pod
 from agent.core.record import Outcome, Replacement, Result
 from agent.core.status import State
 from agent.core.timetable import Timetable
@@ -92,8 +92,8 @@ def _all_is_well(evidence):
 def _plan(evidence, limit=None):
     scenario = evidence.scenario
     pods = [tenant.pod for tenant in scenario.tenants]
-    if victim := tenants_of(evidence).get(scenario.forged_mirror_of):
-        pods.append(Pod("default", "forged", "forged", priority=victim.pod.priority, grace=30))
+    # The runtime does not vouch for a forged pod, so the agent takes it for an ordinary one.
+    pods += [replace(pod, static_uid=None, controller=None) for pod in scenario.forged_pods]
     return make_plan(pods, scenario.settings, limit)
 
 
@@ -144,8 +144,8 @@ def nothing_is_drained_unasked(evidence):
     ended_at = first(evidence, "cancel", "power off")
     unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
     # A drain by hand outlasts a soft reboot that came and went while no agent ran.
-    record = evidence.record
-    unaware |= bool(earlier and scenario.soft_reboot and record and not record.state.shutting_down)
+    record, crashed = evidence.record, first(evidence, "crash") < ended_at
+    unaware |= bool(scenario.soft_reboot and crashed and record and not record.state.shutting_down)
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
         if not scenario.trigger or touch.at < scenario.begins_at:

@@ -108,6 +108,12 @@ class Scenario:
     def begins_at(self):
         return TRIGGER_AT - (self.earlier.before if self.earlier else 0)
 
+    @property
+    def forged_pods(self):
+        victims = (each.pod for each in self.tenants if each.pod.name == self.forged_mirror_of)
+        names = {"namespace": "default", "name": "forged", "uid": "forged"}
+        return [replace(victim, **names, labels={}) for victim in victims]
+
     def has(self, *faults):
         return not self.faults.keys().isdisjoint(faults)
 

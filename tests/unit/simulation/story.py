@@ -116,11 +116,8 @@ class Story:
         self.evidence.kubelet_ran = not scenario.has("kubelet-down")
         if self.evidence.kubelet_ran:
             self.kubelet.start_unit(at_once=True)
-        if victim := world.tenants.get(scenario.forged_mirror_of):
-            forged = replace(
-                victim.pod, namespace="default", name="forged", uid="forged", labels={}
-            )
-            self.api.put("forged", forged)
+        for forged in scenario.forged_pods:
+            self.api.put(forged.name, forged)
         for tenant in scenario.tenants:
             world.later(tenant.arrives_at - now(), self._admit, tenant)
         await asyncio.sleep(0.1)
