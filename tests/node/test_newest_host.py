@@ -4,7 +4,7 @@ import pytest
 
 from tests.node import promises, shutdown
 from tests.node.apps import TRIO, TRIO_ORDER
-from tests.rig import cluster, debian, deploy, host
+from tests.rig import cluster, debian, deploy, gvisor, host
 from tests.rig.agent import Agent
 from tests.rig.apps import App
 from tests.rig.binaries import KUBERNETES, OLDEST_KUBERNETES
@@ -61,13 +61,14 @@ def events(node, app):
 
 def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(guests):
     apps = App("evicted", **SANDBOXED), App("stopped", "Pod", **SANDBOXED)
+    shim = gvisor.shim().read_bytes()
     with guests.scenario("gvisor", release=debian.TESTING) as node, deploy.present(node, GVISOR):
 
         def ready():
             pods = [pod for pod in node.cluster.pods() if cluster.condition(pod, "Ready")]
             return len(pods) == len(apps) and all(events(node, app) for app in apps)
 
-        node.run("command -v containerd-shim-runsc-v1")
+        node.shell.write("/usr/bin/containerd-shim-runsc-v1", shim, mode=0o755)
         node.run(ADD_HANDLER)
         deploy.create(node, *(app.manifest() for app in apps))
         late = host.settle(lambda: not ready(), 240, every=1)

@@ -1,0 +1,63 @@
+"""containerd's shim for gVisor. Debian packages `runsc` without it, so it is built from source."""
+
+import os
+import re
+import shutil
+
+from tests.rig import debian, host
+
+SOURCE = "pool/main/g/golang-gvisor-gvisor/golang-gvisor-gvisor_0.0~20240729.0.orig.tar.gz"
+# The shim is written for containerd 1.4's library, and Debian 12 has the nearest to that.
+GO, RELEASE = "1.19", 12
+PACKAGES = (
+    f"golang-{GO}-go",
+    "golang-github-burntsushi-toml-dev",
+    "golang-github-containerd-containerd-dev",
+    "golang-gvisor-gvisor-dev",
+)
+FOR_CONTAINERD_1_6 = {
+    r"(CopyConsole\(ctx, console, )": r'\1"", ',
+    r"(CopyConsole\(ctx context\.Context, console console\.Console, )": r"\1_, ",
+    r"StartShim\(ctx context\.Context, id, .*": (
+        "StartShim(ctx context.Context, opts shim.StartOpts) (string, error) {\n"
+        "id, containerdBinary, containerdAddress := opts.ID, opts.ContainerdBinary, opts.Address"
+    ),
+    r"shim\.SetScore": "shim.AdjustOOMScore",
+}
+
+
+def _graft(source, library):
+    """Put the shim's code into Debian 12's gVisor library, with the one function that it lacks."""
+    for part in ("shim", "pkg/shim"):
+        shutil.copytree(source / part, library / part)
+    for file in (library / "pkg/shim").rglob("*.go"):
+        text = file.read_text()
+        for old, new in FOR_CONTAINERD_1_6.items():
+            text = re.sub(old, new, text)
+        file.write_text(text)
+    helpers = "runsc/specutils/specutils.go"
+    function = re.search(r"(?ms)^func ChangeMountType\(.*?^}\n", (source / helpers).read_text())
+    with (library / helpers).open("a") as file:
+        file.write(function[0])
+
+
+def shim():
+    def build(folder):
+        host.need("mmdebstrap", "debian-archive-keyring", "curl")
+        mirror, root = host.debian_mirror(), folder / "root"
+        options = ("--variant=extract", "--mode=unshare", f"--include={','.join(PACKAGES)}")
+        host.run("mmdebstrap", *options, debian.SUITES[RELEASE], root, mirror, timeout=900)
+        archive, source = root / "source.tar.gz", root / "source"
+        source.mkdir()
+        host.run("curl", "--fail", "--location", "--output", archive, mirror + SOURCE, timeout=300)
+        host.run("tar", "--extract", "--strip-components=1", "--file", archive, cwd=source)
+        go, packages = root / f"usr/lib/go-{GO}", root / "usr/share/gocode"
+        library = packages / "src/gvisor.dev/gvisor"
+        _graft(source, library)
+        places = {"GOROOT": go, "GOPATH": packages, "GOCACHE": root / "cache"}
+        environment = os.environ | places | {"GO111MODULE": "off", "CGO_ENABLED": "0"}
+        command = (go / "bin/go", "build", "-o", folder / "shim", "./shim")
+        host.run(*command, cwd=library, env=environment, timeout=900)
+        shutil.rmtree(root)
+
+    return host.cached("gvisor", (SOURCE, PACKAGES, FOR_CONTAINERD_1_6), build) / "shim"
