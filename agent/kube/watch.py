@@ -12,7 +12,8 @@ from agent.kube.podjson import parse_pod
 from agent.system.waiting import first_done
 
 _PODS = "/api/v1/pods"
-_PAGE = 100  # raw pods are large, and the heap keeps the size of its peak
+_PAGE = "100"
+_POD_PAGE = "32"  # raw pods are large, and the heap keeps the size of its peak
 _GONE = 410
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 async def list_pods(client: Client) -> tuple[list[Pod], str]:
     """The node's pods, and the version to watch from."""
-    return await list_all(client, _PODS, parse_pod, **await _on_this_node(client))
+    return await list_all(client, _PODS, parse_pod, limit=_POD_PAGE, **await _on_this_node(client))
 
 
 async def list_all(
@@ -28,7 +29,7 @@ async def list_all(
 ) -> tuple[list[T], str]:
     items: list[T] = []
     while True:
-        page = await client.request("GET", path, query={**query, "limit": str(_PAGE)})
+        page = await client.request("GET", path, query={"limit": _PAGE, **query})
         items += map(parse, page["items"] or [])
         if not page["metadata"].get("continue"):
             return items, page["metadata"]["resourceVersion"]
