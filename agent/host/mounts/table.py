@@ -12,6 +12,7 @@ from agent.core.errors import HostError, InputError
 
 MAX_BYTES = 32 * 1024 * 1024
 FRESH = 0.1  # the least time between two readings of the host's table
+STALE = 2.0  # the longest that a reading serves
 
 # The kernel escapes plain spaces in the named fields, so they can be found in an odd line too.
 _MOUNTS = re.compile(r"[^ ]* (?P<point>/[^ ]*) (?P<kind>[^ ]+) ")
@@ -86,7 +87,7 @@ class HostMounts:
         self._arguments = proc / "1/mountinfo", f"{kubelet_root}/pods/"
         self._reading = asyncio.Lock()
         self._last: Snapshot | None = None
-        self._began_at = self._ended_at = -math.inf
+        self._began_at = self._ended_at = self._serves_until = -math.inf
 
     def forget(self) -> None:
         self._last = None
@@ -96,7 +97,7 @@ class HostMounts:
         now = asyncio.get_running_loop().time
         asked_at = now()
         async with self._reading:
-            recent = self._ended_at > asked_at - FRESH if since is None else self._began_at > since
+            recent = asked_at < self._serves_until if since is None else self._began_at > since
             if self._last and recent:
                 return self._last
             await asyncio.sleep(self._ended_at + FRESH - now() if self._last else 0)
@@ -106,4 +107,6 @@ class HostMounts:
             except OSError as error:
                 raise HostError(f"cannot read the mount table: {error.strerror}") from error
             self._began_at, self._ended_at = began_at, now()
+            # Pods poll this while the kubelet unmounts, and must leave the CPU to that work.
+            self._serves_until = now() + min(STALE, max(FRESH, 15 * (now() - began_at)))
             return self._last
