@@ -104,6 +104,24 @@ async def test_a_steps_pods_share_their_readings_of_the_table_off_the_event_loop
     assert threading.current_thread() not in threads
 
 
+@pytest.mark.parametrize(("takes", "readings"), [(0, 64), (1 / 16, 8), (1, 4)])
+async def test_polling_reads_a_slow_table_less_often(host, monkeypatch, takes, readings):
+    def parse_table(*_):
+        read_at.append(clock[0])
+        clock[0] += takes
+        return []
+
+    clock, read_at = [0], []
+    monkeypatch.setattr(table, "parse_table", parse_table)
+    host.mount()
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio.get_running_loop(), "time", lambda: clock[0])
+        for _ in range(64):
+            await host.volumes.mounted(POD)
+            clock[0] += 1 / 8
+    assert len(read_at) == readings
+
+
 async def test_only_the_stopped_pods_mounts_that_hold_no_data_are_detached(host, monkeypatch):
     async def run_on_host(_proc, argv, _seconds):
         detached.extend(argv[3:])
