@@ -89,12 +89,19 @@ def _all_is_well(evidence):
     return _api_is_well(evidence) and not evidence.scenario.has(*KUBELET_FAULTS, *RUNTIME_FAULTS)
 
 
-def _plan(evidence, limit=None):
+def _plan(evidence, limit=None, at=NEVER):
     scenario = evidence.scenario
-    pods = [tenant.pod for tenant in scenario.tenants]
+    pods = [tenant.pod for tenant in scenario.tenants if tenant.arrives_at <= at]
     # The runtime does not vouch for a forged pod, so the agent takes it for an ordinary one.
     pods += [replace(pod, static_uid=None, controller=None) for pod in scenario.forged_pods]
     return make_plan(pods, scenario.settings, limit)
+
+
+def _first_guarantee(evidence):
+    """A pod that arrives changes the plan, and the step may have opened before or after that."""
+    moments = {tenant.arrives_at for tenant in evidence.scenario.tenants}
+    plans = (_plan(evidence, evidence.scenario.limit, at) for at in moments)
+    return min(plan.steps[0].guarantee for plan in plans if plan.steps)
 
 
 def _time_enough(evidence):
@@ -265,7 +272,7 @@ def _first_step(evidence):
         return [], 0
     pods = [tenants_of(evidence)[uid] for uid in sorted(steps[0].to_evict)]
     hooks = min(scenario.hook_takes, scenario.settings.hook_timeout)
-    seconds = steps[0].guarantee - max(hooks, scenario.settings.settle_time) - 2
+    seconds = _first_guarantee(evidence) - max(hooks, scenario.settings.settle_time) - 2
     return [tenant for tenant in pods if not tenant.arrives_at], seconds
 
 
@@ -348,7 +355,8 @@ def budgets_are_waited_for(evidence):
             step = _plan(evidence, scenario.limit).steps[0]
             own_step = forced.pod in step.to_evict and not scenario.has("agent-frozen")
             # Hooks and load balancers may take half of the step.
-            if own_step and _time_enough(evidence) and forced.at - TRIGGER_AT < step.guarantee / 6:
+            too_soon = forced.at - TRIGGER_AT < _first_guarantee(evidence) / 6
+            if own_step and _time_enough(evidence) and too_soon:
                 yield f"{forced}, before a third of the step had passed"
 
 
