@@ -18,10 +18,13 @@ GVISOR = {
     "metadata": {"name": "gvisor"},
     "handler": "runsc",
 }
+# This runsc takes a new kernel's every network namespace for the host's, and refuses to use it.
 ADD_HANDLER = """
+echo 'runsc_config = {network = "none"}' >/etc/containerd/runsc.toml
 cat >>/etc/containerd/config.toml <<END
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
   runtime_type = "io.containerd.runsc.v1"
+  options = {TypeUrl = "io.containerd.runsc.v1.options", ConfigPath = "/etc/containerd/runsc.toml"}
 END
 systemctl restart containerd
 """

@@ -15,7 +15,8 @@ PACKAGES = (
     "golang-github-containerd-containerd-dev",
     "golang-gvisor-gvisor-dev",
 )
-FOR_CONTAINERD_1_6 = {
+CHANGES = {
+    # For containerd 1.6's library.
     r"(CopyConsole\(ctx, console, )": r'\1"", ',
     r"(CopyConsole\(ctx context\.Context, console console\.Console, )": r"\1_, ",
     r"StartShim\(ctx context\.Context, id, .*": (
@@ -23,6 +24,8 @@ FOR_CONTAINERD_1_6 = {
         "id, containerdBinary, containerdAddress := opts.ID, opts.ContainerdBinary, opts.Address"
     ),
     r"shim\.SetScore": "shim.AdjustOOMScore",
+    # Debian's library lacks the vDSO that this reads, and the shim has no use for it.
+    r"(var vdsoSigreturnOffset = func\(\) uint64 {)": r"\1 return 0",
 }
 
 
@@ -30,9 +33,9 @@ def _graft(source, library):
     """Put the shim's code into Debian 12's gVisor library, with the one function that it lacks."""
     for part in ("shim", "pkg/shim"):
         shutil.copytree(source / part, library / part)
-    for file in (library / "pkg/shim").rglob("*.go"):
+    for file in [*(library / "pkg/shim").rglob("*.go"), library / "pkg/sentry/loader/vdso.go"]:
         text = file.read_text()
-        for old, new in FOR_CONTAINERD_1_6.items():
+        for old, new in CHANGES.items():
             text = re.sub(old, new, text)
         file.write_text(text)
     helpers = "runsc/specutils/specutils.go"
@@ -60,4 +63,4 @@ def shim():
         host.run(*command, cwd=library, env=environment, timeout=900)
         shutil.rmtree(root)
 
-    return host.cached("gvisor", (SOURCE, PACKAGES, FOR_CONTAINERD_1_6), build) / "shim"
+    return host.cached("gvisor", (SOURCE, PACKAGES, CHANGES), build) / "shim"
