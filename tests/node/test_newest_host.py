@@ -64,14 +64,15 @@ def events(node, app):
 
 def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(guests):
     apps = App("evicted", **SANDBOXED), App("stopped", "Pod", **SANDBOXED)
-    shim = gvisor.shim().read_bytes()
+    programs = {"runsc": gvisor.runsc(), "containerd-shim-runsc-v1": gvisor.shim()}
     with guests.scenario("gvisor", release=debian.TESTING) as node, deploy.present(node, GVISOR):
 
         def ready():
             pods = [pod for pod in node.cluster.pods() if cluster.condition(pod, "Ready")]
             return len(pods) == len(apps) and all(events(node, app) for app in apps)
 
-        node.shell.write("/usr/bin/containerd-shim-runsc-v1", shim, mode=0o755)
+        for name, program in programs.items():
+            node.shell.write(f"/usr/bin/{name}", program.read_bytes(), mode=0o755)
         node.run(ADD_HANDLER)
         deploy.create(node, *(app.manifest() for app in apps))
         late = host.settle(lambda: not ready(), 240, every=1)

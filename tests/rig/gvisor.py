@@ -1,4 +1,4 @@
-"""containerd's shim for gVisor. Debian packages `runsc` without it, so it is built from source."""
+"""gVisor's two programs. Debian packages `runsc` without its shim, so that is built from source."""
 
 import os
 import re
@@ -44,12 +44,24 @@ def _graft(source, library):
         file.write(function[0])
 
 
+def _extract(release, packages, root):
+    host.need("mmdebstrap", "debian-archive-keyring")
+    options = ("--variant=extract", "--mode=unshare", f"--include={','.join(packages)}")
+    mirror = host.debian_mirror()
+    host.run("mmdebstrap", *options, debian.SUITES[release], root, mirror, timeout=900)
+
+
+def runsc():
+    """Debian 13's. Testing's build of the same version panics at a container's first exec."""
+    folder = host.cached("runsc", 13, lambda folder: _extract(13, ["runsc"], folder / "root"))
+    return folder / "root/usr/bin/runsc"
+
+
 def shim():
     def build(folder):
-        host.need("mmdebstrap", "debian-archive-keyring", "curl")
+        host.need("curl")
         mirror, root = host.debian_mirror(), folder / "root"
-        options = ("--variant=extract", "--mode=unshare", f"--include={','.join(PACKAGES)}")
-        host.run("mmdebstrap", *options, debian.SUITES[RELEASE], root, mirror, timeout=900)
+        _extract(RELEASE, PACKAGES, root)
         archive, source = root / "source.tar.gz", root / "source"
         source.mkdir()
         host.run("curl", "--fail", "--location", "--output", archive, mirror + SOURCE, timeout=300)
