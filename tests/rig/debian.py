@@ -14,7 +14,7 @@ PACKAGES = """
 
 
 def tree(release):
-    packages = [*PACKAGES, "mount", "runsc"] if release == TESTING else PACKAGES
+    packages = [*PACKAGES, "mount"] if release == TESTING else PACKAGES
     # Testing's index expires in a week, and a mirror may be older. Its signature is still checked.
     options = ['--aptopt=Acquire::Check-Valid-Until "false"'] if release == TESTING else []
 
