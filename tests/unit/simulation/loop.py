@@ -49,7 +49,7 @@ class _Ready(collections.deque):
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self, start):
         super().__init__()
-        self._now, self._selector = start, self
+        self._now, self._selector, self._turns = start, self, 0
         nothing = asyncio.Handle(print, (), self)
         nothing.cancel()
         self._ready = _Ready(nothing)
@@ -61,7 +61,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def select(self, timeout):
         assert timeout is not None, "every task waits, and no timer is set"
-        self._now += timeout
+        before, self._now = self._now, self._now + timeout
+        # asyncio fires a timer a hair early. A real clock would have caught up, so this one must.
+        if self._scheduled and self._now < self._scheduled[0].when() < self._now + 1e-9:
+            self._now = self._scheduled[0].when()
+        self._turns = self._turns + 1 if self._now == before else 0
+        assert self._turns < 100_000, "a task spins, and no time passes"
         return ()
 
     def create_task(self, coro, *, name=None, context=None):

@@ -143,7 +143,8 @@ def test_a_restarted_agent_goes_on_and_reboots_once(after):
     assert len(evidence.happenings("ask for the reboot")) == 1
 
 
-@pytest.mark.parametrize("seed", [*range(QUICK), 1_106_219])  # the last has a critical VM
+# The last two have a critical VM, and two waits that end a rounding error apart.
+@pytest.mark.parametrize("seed", [*range(QUICK), 1_106_219, 3_007_999])
 def test_a_random_planned_reboot_keeps_its_promises(seed):
     evidence = planned.play(planned.make_scenario(seed))
     assert not planned.broken(evidence), str(evidence)
