@@ -151,7 +151,7 @@ def nothing_is_drained_unasked(evidence):
     ended_at = first(evidence, "cancel", "power off")
     unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
     # A drain by hand outlasts a soft reboot that came and went while no agent ran.
-    record, crashed = evidence.record, first(evidence, "crash") < ended_at
+    record, crashed = evidence.record, first(evidence, "crash") <= ended_at
     unaware |= bool(scenario.soft_reboot and crashed and record and not record.state.shutting_down)
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):

@@ -93,6 +93,8 @@ class Runtime:
 
     async def was_killed(self, container_id):
         await self._call()
+        if container_id not in self._world.boxes:
+            raise ContainerError("no such container")
         return self._world.boxes[container_id].killed
 
     def sweep(self, uids):

@@ -20,7 +20,7 @@ from tests.unit.simulation.runtime import Runtime, Volumes
 from tests.unit.simulation.scenario import BAD_FILE, NEVER, TRIGGER_AT
 from tests.unit.simulation.world import World
 
-MENDED_AFTER, SETTLED_AFTER = 20, 45
+MENDED_AFTER, RECONNECT, SETTLED_AFTER = 20, 10, 45
 
 
 @dataclass
@@ -288,7 +288,7 @@ class Story:
         # A shutdown that came and went while no agent ran leaves a drain by hand for root to undo.
         report = self.agent.report()
         if self.scenario.shutdown and report and not report.state.shutting_down:
-            self._ask("Resume")
+            self.world.later(0 if self.agent.answers else RECONNECT, self._ask, "Resume")
         # A reload to 0s rightly leaves the node with no lock, so root takes that back.
         if self.scenario.earlier and self.scenario.earlier.reload_to:
             self.host.settings_file = None
