@@ -1,6 +1,7 @@
 """A kubelet: a process for the agent to find and stop, which ends deleted pods while it runs."""
 
 import asyncio
+import signal
 
 from tests.integration.harness.waiting import cancel
 
@@ -27,7 +28,11 @@ class Kubelet:
         return self._state() == "T"
 
     def _state(self):
-        return (self.process.proc / "stat").read_text().rpartition(") ")[2][0]
+        lines = (self.process.proc / "status").read_text().splitlines()
+        status = dict(line.split(":", 1) for line in lines)
+        # SIGKILL wakes a frozen process, which then seems to run until it gets the CPU to die.
+        killed = int(status["ShdPnd"], 16) >> (signal.SIGKILL - 1) & 1
+        return "Z" if killed else status["State"].split()[0]
 
     def start(self):
         flags = ["kubelet", f"--kubeconfig={KUBECONFIG}", f"--hostname-override={self._node_name}"]
