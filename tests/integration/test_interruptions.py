@@ -44,9 +44,10 @@ async def test_a_cancellation_puts_the_node_back_and_a_second_shutdown_works(nod
     assert (bare.running, dns.signals) == (True, [])
     assert (await node.agent.command("report", "-o", "json")).json()["result"] == "cancelled"
 
-    bare.finish()
     again = await node.run(pods.replica("again"))
     await node.protected()
+    bare.finish()  # only now, since the agent counts its object whether it runs or not
+    await until("its exit", lambda: not bare.running)
     await node.shut_down()
     assert_drained_in_order(node, [again, dns])
     assert await node.cluster.cordoned()
