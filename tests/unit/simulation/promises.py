@@ -152,7 +152,8 @@ def nothing_is_drained_unasked(evidence):
     unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
     # A drain by hand outlasts a soft reboot that came and went while no agent ran.
     record, crashed = evidence.record, first(evidence, "crash") <= ended_at
-    unaware |= bool(scenario.soft_reboot and crashed and record and not record.state.shutting_down)
+    missed_reboot = earlier and scenario.soft_reboot and crashed
+    unaware |= bool(missed_reboot and record and not record.state.shutting_down)
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
         if not scenario.trigger or touch.at < scenario.begins_at:
