@@ -16,6 +16,7 @@ BUDGET_OVERRIDDEN = "its disruption budget was overridden"
 PRESUMED = "presumed, since the runtime did not say how it ended"
 STUCK = "a volume stayed mounted"
 WEBHOOK_OVERRIDDEN = "an admission webhook's refusal to evict it was overridden"
+_OVERRIDES = (BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN)
 _NO_HURRY = 1e9  # seconds; JSON has no infinity
 
 
@@ -178,7 +179,7 @@ class PodEntry:
 
     @property
     def budget_overridden(self) -> bool:
-        return BUDGET_OVERRIDDEN in self.note or WEBHOOK_OVERRIDDEN in self.note
+        return any(each in self.note for each in _OVERRIDES)
 
     def add_note(self, note: str) -> None:
         if note not in self.note:
@@ -246,7 +247,7 @@ class Record:
         for uid, pod in {} if old.returned else self.pods.items():
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
-                    note = BUDGET_OVERRIDDEN if pod.budget_overridden else ""
+                    note = "; ".join(each for each in _OVERRIDES if each in pod.note)
                     new.pods[uid] = replace(pod, step=0, ended_at=None, note=note, refusal="")
             elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
                 new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]

@@ -1,4 +1,6 @@
-from agent.core.record import Outcome
+import pytest
+
+from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN, Outcome
 from tests.unit.samples import entry, head, record
 
 
@@ -26,6 +28,13 @@ def test_a_following_drain_inherits_only_the_evicted_pods_that_still_run():
     before = record(stopping, entry("gone", 1, 2, deleted=True), entry("refused"))
     [kept] = before.succeeded_by(head(number=2)).pods.values()
     assert (kept.name, kept.began_at, kept.step) == ("stopping", stopping.began_at, 0)
+
+
+@pytest.mark.parametrize("override", [BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN])
+def test_a_following_drain_still_says_what_was_overridden(override):
+    before = record(entry("a", 1, deleted=True, note=f"{override}; the time ran out"))
+    [kept] = before.succeeded_by(head(number=2)).pods.values()
+    assert kept.note == override
 
 
 def test_a_drain_that_was_undone_passes_on_no_pod():
