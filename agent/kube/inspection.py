@@ -8,8 +8,7 @@ from agent.core.pods import Pod
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
 from agent.kube.podjson import parse_pod
-
-_PODS = "/api/v1/pods"
+from agent.kube.watch import PODS, on_this_node
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class NodeDetails:
 
 async def inspect_pods(client: Client) -> list[PodDetails]:
     """The node's pods that have not finished."""
-    listing = await client.request("GET", _PODS, query=await _on_this_node(client))
+    listing = await client.request("GET", PODS, query=await on_this_node(client))
     found = map(_details, listing["items"] or [])
     return [details for details in found if not details.pod.status.finished]
 
@@ -47,13 +46,9 @@ async def inspect_node(client: Client) -> NodeDetails:
 
 
 async def try_watch(client: Client) -> None:
-    query = {**await _on_this_node(client), "watch": "1", "timeoutSeconds": "1"}
-    async with contextlib.aclosing(client.stream(_PODS, query)) as events:
+    query = {**await on_this_node(client), "watch": "1", "timeoutSeconds": "1"}
+    async with contextlib.aclosing(client.stream(PODS, query)) as events:
         await anext(events, None)
-
-
-async def _on_this_node(client: Client) -> dict[str, str]:
-    return {"fieldSelector": f"spec.nodeName={await client.node_name()}"}
 
 
 def _details(item: dict[str, Any]) -> PodDetails:

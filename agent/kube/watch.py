@@ -11,7 +11,7 @@ from agent.kube.client import Client
 from agent.kube.podjson import parse_pod
 from agent.system.waiting import first_done
 
-_PODS = "/api/v1/pods"
+PODS = "/api/v1/pods"
 _PAGE = "100"
 _POD_PAGE = "32"  # raw pods are large, and the heap keeps the size of its peak
 _GONE = 410
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 async def list_pods(client: Client) -> tuple[list[Pod], str]:
     """The node's pods, and the version to watch from."""
-    return await list_all(client, _PODS, parse_pod, limit=_POD_PAGE, **await _on_this_node(client))
+    return await list_all(client, PODS, parse_pod, limit=_POD_PAGE, **await on_this_node(client))
 
 
 async def list_all(
@@ -36,7 +36,7 @@ async def list_all(
         query["continue"] = page["metadata"]["continue"]
 
 
-async def _on_this_node(client: Client) -> dict[str, str]:
+async def on_this_node(client: Client) -> dict[str, str]:
     return {"fieldSelector": f"spec.nodeName={await client.node_name()}"}
 
 
@@ -83,9 +83,9 @@ class PodWatch:
         self._wake(list(self._waiters))
 
     async def _watch(self, client: Client) -> None:
-        query = await _on_this_node(client)
+        query = await on_this_node(client)
         query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": "600"}
-        events = client.stream(_PODS, {**query, "resourceVersion": str(self._version)})
+        events = client.stream(PODS, {**query, "resourceVersion": str(self._version)})
         async with contextlib.aclosing(events):
             async for event in events:
                 self._apply(event["type"], event["object"])

@@ -15,6 +15,8 @@ from agent.host.systemd.bus import PROPERTIES, Bus, Target
 from agent.host.systemd.manager import MANAGER
 from agent.system.processes import run_command
 
+TIMEOUT = 30.0  # a large program, perhaps on a cold disk
+_USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 # A line of an EnvironmentFile. Quoted or not, the value may hold spaces.
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""", re.MULTILINE
@@ -68,10 +70,6 @@ def _expand(word: str, variables: dict[str, str]) -> list[str]:
         return shlex.split(variables.get(alone[1], ""))
     except ValueError as error:
         raise HostError(f"the kubelet's {word} has an unclosed quote") from error
-
-
-TIMEOUT = 30.0  # a large program, perhaps on a cold disk
-_USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 
 
 def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tuple[str, ...]:
