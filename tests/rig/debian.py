@@ -13,25 +13,29 @@ PACKAGES = """
 """.split()  # noqa: SIM905
 
 
+def bootstrap(release, packages, root, *options):
+    """Put Debian's packages into `root`. The options are mmdebstrap's."""
+    host.need("mmdebstrap", "debian-archive-keyring")
+    if release == TESTING:
+        # Its index expires in a week, and a mirror may be older. The signature is still checked.
+        options += ('--aptopt=Acquire::Check-Valid-Until "false"',)
+    host.run(
+        "mmdebstrap",
+        "--mode=unshare",  # its mounts then vanish with it, however it ends
+        f"--include={','.join(packages)}",
+        *options,
+        SUITES[release],
+        root,
+        host.debian_mirror(),
+        timeout=1800,
+        env=os.environ | {"INITRD": "No"},  # the rig makes a smaller one
+    )
+
+
 def tree(release):
     packages = [*PACKAGES, "mount"] if release == TESTING else PACKAGES
-    # Testing's index expires in a week, and a mirror may be older. Its signature is still checked.
-    options = ['--aptopt=Acquire::Check-Valid-Until "false"'] if release == TESTING else []
 
-    def bootstrap(folder):
-        host.need("mmdebstrap", "debian-archive-keyring")
-        host.run(
-            "mmdebstrap",
-            "--variant=apt",
-            "--mode=unshare",  # its mounts then vanish with it, however it ends
-            f"--include={','.join(packages)}",
-            "--dpkgopt=force-unsafe-io",
-            *options,
-            SUITES[release],
-            folder / "root",
-            host.debian_mirror(),
-            timeout=1800,
-            env=os.environ | {"INITRD": "No"},  # the rig makes a smaller one
-        )
+    def make(folder):
+        bootstrap(release, packages, folder / "root", "--variant=apt", "--dpkgopt=force-unsafe-io")
 
-    return host.cached(f"debian{release}", packages, bootstrap) / "root"
+    return host.cached(f"debian{release}", packages, make) / "root"

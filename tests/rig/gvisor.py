@@ -45,10 +45,7 @@ def _graft(source, library):
 
 
 def _extract(release, packages, root):
-    host.need("mmdebstrap", "debian-archive-keyring")
-    options = ("--variant=extract", "--mode=unshare", f"--include={','.join(packages)}")
-    mirror = host.debian_mirror()
-    host.run("mmdebstrap", *options, debian.SUITES[release], root, mirror, timeout=900)
+    debian.bootstrap(release, packages, root, "--variant=extract")
 
 
 def runsc():
