@@ -10,7 +10,9 @@ import yaml
 from agent.core.errors import InputError
 
 MAX_DEPTH = 100
-MAX_YAML_BYTES = 1024 * 1024  # pure Python takes some seconds over even this
+# A full node's pods fit, with their managed fields. Pure Python takes some seconds a MiB.
+MAX_YAML_BYTES = 2 * 1024 * 1024
+MAX_CONFIG_BYTES = 1024 * 1024  # for another program's configuration
 MAX_ALIASES = 32  # each can multiply the document's size
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _HINTS = {
@@ -19,7 +21,7 @@ _HINTS = {
 }
 
 
-def parse_documents(data: bytes, max_bytes: int) -> list[Any]:
+def parse_documents(data: bytes, max_bytes: int = MAX_CONFIG_BYTES) -> list[Any]:
     """Every document in the file that is not empty."""
     if len(data) > max_bytes:
         raise InputError(f"it is larger than {_size(max_bytes)}", "Is this the right file?")

@@ -59,7 +59,7 @@ async def load_credentials(kubeconfig: Path) -> Credentials:
 
 async def _load(kubeconfig: Path) -> Credentials:
     found = Credentials()
-    document = parse_documents(found.read(kubeconfig), 1024 * 1024)[0]
+    document = parse_documents(found.read(kubeconfig))[0]
     context = _named(document, "context", document.get("current-context"))
     cluster = _named(document, "cluster", context["cluster"])
     user = _named(document, "user", context["user"])

@@ -108,7 +108,7 @@ def _load(file: Path) -> dict[Any, Any]:
     if (text := read_text(file)) is None:
         raise RejectedError(f"{file} is missing", "Restore it, or join the node to its cluster.")
     try:
-        document = next(iter(parse_documents(text.encode(), 1024 * 1024)), None)
+        document = next(iter(parse_documents(text.encode())), None)
     except InputError as error:
         # With no cause it is a rule of ours, such as no repeated key, and not the kubelet's.
         kind = RejectedError if error.__cause__ else HostError

@@ -157,7 +157,7 @@ def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
 def _configured_endpoint(paths: Paths, flags: dict[str, str]) -> str:
     try:
         files = config_files(paths, flags)
-        documents = [d for file in files for d in parse_documents(file.read_bytes(), 1024 * 1024)]
+        documents = [d for file in files for d in parse_documents(file.read_bytes())]
         endpoints = [document.get("containerRuntimeEndpoint") for document in documents]
     except (OSError, NodegraceError, AttributeError):
         return ""

@@ -50,6 +50,6 @@ def _options(paths: Paths, name: str) -> dict[str, str]:
     options: dict[str, str] = {}
     for file in (paths(name), *sorted(paths(f"{name}.d").glob("*.y*ml"))):
         with contextlib.suppress(OSError, NodegraceError, AttributeError):
-            for document in parse_documents(file.read_bytes(), 1024 * 1024):
+            for document in parse_documents(file.read_bytes()):
                 options |= {str(key): str(value) for key, value in document.items()}
     return options

@@ -73,5 +73,5 @@ def test_size_has_a_limit():
 
 def test_yaml_has_a_lower_limit_than_json():
     assert parse("[1]".ljust(MAX_YAML_BYTES + 1)) == [[1]]
-    with pytest.raises(InputError, match=r"up to 1 MiB\. Save it as JSON"):
+    with pytest.raises(InputError, match=r"up to 2 MiB\. Save it as JSON"):
         parse("- 1".ljust(MAX_YAML_BYTES + 1))
