@@ -56,7 +56,7 @@ def test_kubectls_warnings_above_the_json_are_passed_over(text):
         ("[" + "[]," * 11_000_000, "[] is not a Pod"),
         ("[]," * 11_000_000, "Extra data"),
         ('{"other": [' + "0," * 11_000_000, "an object of over 4 MiB"),
-        ("[" * 2_000_000, "too deep"),
+        ("[" * 3_000_000, "too deep"),
         ("- a\n" * 1_000_000, "Save it as JSON"),
     ],
     ids=lambda value: value if len(value) < 40 else "",
