@@ -28,6 +28,7 @@ class Orders:
         self._coordinator, self._watcher, self._inventory = coordinator, watcher, inventory
         self._slots, self._boot_id = slots, boot_id
         self._expected: tuple[Intent, float, float] | None = None  # and its limit, and until when
+        self._resumes = 0
 
     def request_for_shutdown(self) -> DrainRequest:
         """For logind's signal, which may be the answer to `reboot --now`."""
@@ -56,7 +57,10 @@ class Orders:
     async def shut_down(self, intent: Intent, deadline: float | None, *, at_once: bool) -> None:
         if not at_once:
             self._require_draining()
+            resumes = self._resumes
             await self._require_lock(intent)
+            if self._resumes != resumes:  # the later call wins, however slow the API server is
+                raise HostError("root asked to resume before it could begin")
         drain = self._coordinator.active
         if drain and drain.shutting_down:
             limit = deadline if at_once else None
@@ -77,6 +81,7 @@ class Orders:
         drain, cordoned = coordinator.active, coordinator.stays_cordoned
         if drain and drain.shutting_down:
             raise HostError("the host is shutting down", "Cancel that with 'shutdown -c'.")
+        self._resumes += 1
         coordinator.undo_all("root asked to resume")
         await coordinator.wait_until_restored(RESUME_WAIT)
         return "The node is back in service" if drain or cordoned else "There is no drain to undo"

@@ -198,8 +198,8 @@ def it_reboots_in_time_or_says_why_not(evidence):
     if asked and any(not each.detail for each in evidence.happenings("answer Resume")):
         yield "it rebooted after root had resumed"
     accepted = [each.detail for each in evidence.happenings("answer Reboot")][:1] == [""]
-    silent = not (asked or evidence.happenings("power off") or evidence.record.state.gave_up)
-    if accepted and not seconds and silent:
+    went_down = asked or evidence.happenings("power off")
+    if accepted and not (seconds or went_down or evidence.record.state.gave_up):
         yield "it neither rebooted nor said why"
     failures = (entry for entry in evidence.log if entry["log_level"] in ("error", "exception"))
     yield from (entry["event"] for entry in failures)

@@ -108,6 +108,18 @@ def test_the_cordon_and_the_slot_stay_across_the_boot_if_asked_to():
     assert evidence.end.status.slot_holders == "node1"
 
 
+def test_resume_calls_off_a_request_that_still_waits_to_hear_of_the_slots():
+    evidence = play(
+        WEB,
+        settings=Settings(max_unavailable=1),
+        faults={"api-silent": TRIGGER_AT - 0.5},
+        lasts={"api-silent": 6},
+        second=("resume", TRIGGER_AT + 1),
+    )
+    assert "asked to resume" in evidence.happenings("answer Reboot")[0].detail
+    assert not evidence.happenings("cordon", "ask for the reboot")
+
+
 def test_a_shutdown_takes_over_from_a_waiting_request():
     evidence = play(JOB, WEB, second=("shutdown", TRIGGER_AT + 50))
     assert 50 < when(evidence, "term", "job") < 51
