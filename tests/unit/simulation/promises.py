@@ -110,12 +110,12 @@ def _time_enough(evidence):
     # Each step costs four round trips more where only the runtime can reach the containers.
     a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
     needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
-    # A kubelet that ignores its pods uses up their step, and later ones have only their guarantee.
-    squeezed = (
-        scenario.has("kubelet-deaf")
-        and a_step > 2.5
-        and any(step.guarantee < 1 for step in _plan(evidence, state.plan_limit).steps)
-    )
+    # A step with no guarantee has only a second, which an earlier step that overruns can use up.
+    steps = _plan(evidence, state.plan_limit).steps
+    last_moments = state.deadline_at - a_step * len(steps)
+    late_crash = any(crash.at > last_moments for crash in evidence.happenings("crash"))
+    overruns = late_crash or (scenario.has("kubelet-deaf") and a_step > 2.5)
+    squeezed = overruns and any(step.guarantee < 1 for step in steps)
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
