@@ -61,7 +61,7 @@ def _undisturbed(evidence):
     for crash in evidence.happenings("crash"):
         absent = absent or abs(crash.at - stopped_at) < 0.6 or crash.at > ends_at - 1.5
         # logind does not say when its limit began, so an agent that missed the signal is late.
-        absent = absent or (crash.at == TRIGGER_AT and scenario.limit and not scenario.earlier)
+        absent = absent or (abs(crash.at - TRIGGER_AT) < 0.001 and scenario.limit)
     return (scenario.shutdown or accepted) and not cancelled and not absent
 
 
