@@ -373,7 +373,10 @@ def the_api_is_used_while_it_answers(evidence):
     state = evidence.record and evidence.record.state
     if not (state and state.ended_at and _time_enough(evidence)) or scenario.crashes:
         return
-    if api_back_at and state.ended_at < api_back_at + 6:
+    # The agent sends nothing more once it stops the node's own etcd.
+    tenants, touches = tenants_of(evidence), _by_agent(evidence, *TOUCHES)
+    of_etcd = [each.at for each in touches if tenants[each.pod].pod.labels == {"component": "etcd"}]
+    if api_back_at and min([state.ended_at, *of_etcd]) < api_back_at + 6:
         return
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
     if wanted and not drained.marks[2]:
