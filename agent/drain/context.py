@@ -42,8 +42,8 @@ class Drain:
         self.finished: set[str] = set()  # nothing more is to be done for these
         self.handed_over: set[str] = set()  # the evicting phase leaves these to the next
         self.taken_over: set[str] = set()  # the kubelet did not end these in time
-        # The process before this one may have died just as their evictions were accepted.
-        self.maybe_evicted = {u for u, e in record.pods.items() if e.via_runtime and not e.deleted}
+        # An earlier process or drain began to evict these, and may not have seen the answer.
+        self.inherited = {uid for uid, entry in record.pods.items() if entry.via_runtime}
         self.released: set[str] = set()  # not UIDs, but volumes that have left `volumesInUse`
 
     @property

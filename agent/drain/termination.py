@@ -96,7 +96,7 @@ def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -
         return
     # Of a pod whose deletion the agent did not see, it knows neither the start nor the grace.
     unseen = pod.status.terminating or not (pod.in_api and entry.deleted and entry.began_at)
-    unseen = (unseen and entry.via_runtime) or entry.uid in drain.maybe_evicted
+    unseen = (unseen and entry.via_runtime) or entry.uid in drain.inherited
     # An evicted pod's containers can be gone before a slow answer to the eviction comes.
     if unseen or (entry.deleted and not entry.containers):
         entry.containers += pod.status.container_ids.keys() - entry.containers
