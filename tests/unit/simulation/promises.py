@@ -114,8 +114,7 @@ def _time_enough(evidence):
     steps = _plan(evidence, state.plan_limit).steps
     last_moments = state.deadline_at - a_step * len(steps)
     late_crash = any(crash.at > last_moments for crash in evidence.happenings("crash"))
-    overruns = late_crash or (scenario.has("kubelet-deaf") and a_step > 2.5)
-    squeezed = overruns and any(step.guarantee < 1 for step in steps)
+    squeezed = (late_crash or a_step > 2.5) and any(step.guarantee < 1 for step in steps)
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
@@ -150,10 +149,10 @@ def nothing_is_drained_unasked(evidence):
     scenario, tenants, earlier = evidence.scenario, tenants_of(evidence), evidence.scenario.earlier
     ended_at = first(evidence, "cancel", "power off")
     unaware = scenario.has("bus-lost", "agent-frozen") and ended_at == first(evidence, "cancel")
-    # A drain by hand outlasts a soft reboot that came and went while no agent ran.
+    # A drain by hand outlasts a shutdown that came and went while no agent ran.
     record, crashed = evidence.record, first(evidence, "crash") <= ended_at
-    missed_reboot = earlier and scenario.soft_reboot and crashed
-    unaware |= bool(missed_reboot and record and not record.state.shutting_down)
+    missed = earlier and scenario.shutdown and crashed
+    unaware |= bool(missed and record and not record.state.shutting_down)
     whole = scenario.whole or (earlier and earlier.whole)
     for touch in _by_agent(evidence, *TOUCHES, "stop the kubelet", "pause the kubelet"):
         if not scenario.trigger or touch.at < scenario.begins_at:
