@@ -5,7 +5,7 @@ import contextlib
 import structlog
 
 from agent.core.errors import HostError
-from agent.core.record import Outcome, Record
+from agent.core.record import Outcome, PodEntry, Record
 from agent.core.text import count, seconds
 from agent.daemon.adapters import Adapters
 from agent.system.waiting import now
@@ -18,8 +18,7 @@ log = structlog.get_logger()
 
 async def clear_leftovers(adapters: Adapters, record: Record) -> None:
     pods = record.pods
-    # A pod that the time ran out for is better off with systemd's SIGTERM.
-    adapters.runtime.sweep(uid for uid, pod in pods.items() if pod.began_at or pod.ended_at)
+    adapters.runtime.sweep(uid for uid, pod in pods.items() if _had_its_chance(pod))
     stopped = [uid for uid, pod in pods.items() if pod.outcome is not Outcome.UNKNOWN]
     if len(stopped) <= FEW:
         return
@@ -28,3 +27,9 @@ async def clear_leftovers(adapters: Adapters, record: Record) -> None:
         if number := await adapters.volumes.detach_leftovers(stopped, names, DETACH_WAIT):
             took = seconds(now() - began_at)
             log.info(f"Detached {count(number, 'mount')} of the stopped pods in {took}")
+
+
+def _had_its_chance(pod: PodEntry) -> bool:
+    """A pod that the time ran out for is better off with systemd's SIGTERM."""
+    grace_is_over = pod.began_at is not None and now() >= pod.began_at + pod.grace
+    return pod.outcome is not Outcome.UNKNOWN or bool(pod.signalled) or grace_is_over

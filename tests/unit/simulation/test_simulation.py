@@ -31,3 +31,10 @@ def test_a_pod_that_is_killed_as_its_step_ends_still_has_its_volume_unmounted():
     evidence = play(make_scenario(722_427))
     unmounted = [each.pod for each in evidence.happenings("unmount")]
     assert (unmounted, evidence.record.pods["pod1"].note) == (["pod1"], ""), evidence
+
+
+def test_a_pod_whose_stop_began_too_late_for_a_signal_is_left_to_systemd():
+    evidence = play(make_scenario(12_066_555))
+    assert evidence.record.pods["pod0"].began_at, evidence
+    assert not evidence.happenings("term", "kill", "sweep", pod="pod0"), evidence
+    assert evidence.happenings("sweep", pod="pod7"), evidence  # it had its grace
