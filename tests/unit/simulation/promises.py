@@ -123,11 +123,13 @@ def critical_pods_go_last(evidence):
     if evidence.happenings("freeze the agent", "resume", "lose the log"):
         return
     touches = [each for each in _by_agent(evidence, *TOUCHES) if tenants[each.pod].pod.critical]
+    refusals = [each for each in evidence.happenings("refuse") if tenants[each.pod].pod.critical]
+    began_at = min((each.at for each in touches + refusals), default=NEVER)
     for touch in touches:
         of_etcd = tenants[touch.pod].pod.labels.get("component") == "etcd"
         for box in touch.running:
             # A pod that arrives later joins the next step.
-            too_late = box.tenant.arrives_at > touches[0].at - NOTICE - 1
+            too_late = box.tenant.arrives_at > began_at - NOTICE - 1
             goes_first = not box.pod.critical or (of_etcd and not box.pod.labels)
             if goes_first and not too_late and _within_reach(evidence, box):
                 yield f"{touch}, while {box.handle.id} ran"
