@@ -110,11 +110,12 @@ def _time_enough(evidence):
     # Each step costs four round trips more where only the runtime can reach the containers.
     a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
     needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
-    # A step with no guarantee has only a second, which an earlier step that overruns can use up.
+    # Once the margin is gone, slow calls or a crash can use up the whole of a short step.
     steps = _plan(evidence, state.plan_limit).steps
     last_moments = state.deadline_at - a_step * len(steps)
     late_crash = any(crash.at > last_moments for crash in evidence.happenings("crash"))
-    squeezed = (late_crash or a_step > 2.5) and any(step.guarantee < 1 for step in steps)
+    lost = a_step + 1 if late_crash else 1 if a_step > 2.5 else 0
+    squeezed = any(step.guarantee < lost for step in steps)
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
