@@ -109,13 +109,13 @@ def _time_enough(evidence):
     scenario, state = evidence.scenario, evidence.record.state
     # Each step costs four round trips more where only the runtime can reach the containers.
     a_step = 2 + 4 * scenario.latency * (not scenario.processes_visible)
-    needed = a_step * (len(_plan(evidence).steps) + 2 * len(evidence.happenings("crash"))) + 4
+    crashes = evidence.happenings("crash")
+    needed = a_step * (len(_plan(evidence).steps) + 2 * len(crashes)) + 4
     # Once the margin is gone, slow calls or a crash can use up the whole of a short step.
     steps = _plan(evidence, state.plan_limit).steps
-    last_moments = state.deadline_at - a_step * len(steps)
-    late_crash = any(crash.at > last_moments for crash in evidence.happenings("crash"))
-    lost = a_step + 1 if late_crash else 1 if a_step > 2.5 else 0
-    squeezed = any(step.guarantee < lost for step in steps)
+    after_crash = min((state.deadline_at - crash.at for crash in crashes), default=NEVER)
+    lost = a_step + 1 if after_crash < a_step * len(steps) else 1 if a_step > 2.5 else 0
+    squeezed = after_crash < a_step + 1 or any(step.guarantee < lost for step in steps)
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
 
