@@ -59,15 +59,16 @@ async def evict_through_kubelet(task: PodTermination) -> bool:
 
 async def evict_and_stop_in_place(task: PodTermination) -> bool:
     """With the kubelet stopped, an eviction only starts the pod's replacement."""
-    entry = task.entry
+    entry, met_kubelet = task.entry, task.entry.via_runtime
     if task.pod.in_api and not entry.deleted and task.is_going():
-        task.route_through_runtime()  # somebody deleted it while the kubelet ran
+        # Somebody deleted it while the kubelet ran, or the agent did so just before a crash.
+        task.route_through_runtime()
     wanted = task.step.method(task.pod) is entry.method is Method.EVICT
     if wanted and not entry.deleted:
         await _try_to_evict(task)
     if not entry.deleted:
         entry.method = Method.STOP
-    elif not entry.via_runtime:
+    elif not met_kubelet:
         await wait_for_replacement(task)
     await stop_in_place(task)
     return True

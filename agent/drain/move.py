@@ -29,7 +29,9 @@ async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     until = min(now() + LOOKUP_WAIT * drain.scale, *(latest_start(task) for task in tasks))
     await drain.replacements.wait_for_lookup((task.pod for task in fresh), until)
     for task in fresh:
-        if (pod := task.current()) and (services := drain.replacements.services_of(pod)):
+        # A pod that somebody else has deleted may have had its signal already.
+        pod = None if task.is_going() else task.current()
+        if pod and (services := drain.replacements.services_of(pod)):
             task.entry.services = services
             task.save()
 

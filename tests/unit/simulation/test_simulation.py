@@ -10,9 +10,9 @@ QUICK, ALL, BATCH = 500, 10_000, 100
 # Steps that end as an eviction is answered, as it hangs, as a pod with a volume is killed, and
 # as a restarted agent finds a crowd.
 RARE = (710_366, 1_014_773, 1_118_360, 1_303_461)
-# Crashes just as an eviction is accepted, just as a soft reboot begins, and after an eviction
-# whose answer came too late for the drain that sent it.
-RARE += (4_008_496, 4_055_107, 11_004_061)
+# Crashes just as a regular or a critical pod's eviction is accepted, just as a soft reboot begins,
+# and after an eviction whose answer came too late for the drain that sent it.
+RARE += (4_008_496, 16_039_071, 4_055_107, 11_004_061)
 
 
 def batch(first):
