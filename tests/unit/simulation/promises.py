@@ -114,7 +114,10 @@ def _time_enough(evidence):
     # Once the margin is gone, slow calls or a crash can use up the whole of a short step.
     steps = _plan(evidence, state.plan_limit).steps
     after_crash = min((state.deadline_at - crash.at for crash in crashes), default=NEVER)
-    lost = a_step + 1 if after_crash < a_step * len(steps) else 1 if a_step > 2.5 else 0
+    # So can a late pod that neither the API nor the runtime showed while there was time for it.
+    blind = scenario.has(*API_FAULTS) and scenario.has(*RUNTIME_FAULTS)
+    unplanned = blind and any(tenant.arrives_at for tenant in scenario.tenants)
+    lost = a_step + 1 if unplanned or after_crash < a_step * len(steps) else float(a_step > 2.5)
     squeezed = after_crash < a_step + 1 or any(step.guarantee < lost for step in steps)
     return min(scenario.available, state.plan_limit) >= needed and not squeezed
 
