@@ -85,7 +85,7 @@ class _Place(NamedTuple):
 
     @property
     def role(self) -> Role:
-        return list(Role)[self.role_order]
+        return roles.IN_ORDER[self.role_order]
 
 
 def make_plan(
@@ -133,7 +133,7 @@ def _movable(pod: Pod, role: Role) -> bool:
 def _place(pod: Pod, settings: Settings, by_uid: dict[str, Pod], hops: int = _DEEPEST) -> _Place:
     role = roles.role_of(pod, settings.rules, settings.trusted_namespaces)
     later = pod.critical or not _movable(pod, role)
-    order, rank = list(Role).index(role), roles.rank_in_role(pod, role)
+    order, rank = roles.IN_ORDER.index(role), roles.rank_in_role(pod, role)
     own = _Place(pod.critical, later, order, rank, band_of(pod, settings.bands))
     owner = by_uid.get(pod.owner_uid or "")
     if not (hops and owner and (owner.namespace, owner.critical) == (pod.namespace, pod.critical)):

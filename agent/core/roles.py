@@ -18,6 +18,9 @@ class Role(enum.StrEnum):
     CONTROL_PLANE = "control-plane"
 
 
+IN_ORDER = tuple(Role)
+
+
 @dataclass(frozen=True)
 class Rule:
     """Gives `role` to the pods that match in every part. Names and label values are globs."""
@@ -110,7 +113,7 @@ def _roles_that_fit(
     pod: Pod, rules: Iterable[Rule], *, trusted: bool
 ) -> Iterator[tuple[Role, str]]:
     """The strongest evidence first."""
-    if trusted and pod.role_claim in tuple(Role):
+    if trusted and pod.role_claim in IN_ORDER:
         yield Role(str(pod.role_claim)), "its annotation"
     for number, rule in enumerate(rules):
         if (trusted or rule.namespace) and rule.matches(pod):

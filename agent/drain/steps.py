@@ -43,8 +43,10 @@ class PendingSteps:
 
     def admit_arrivals(self) -> None:
         """Pods that came before the cordon are not late, and can be evicted like any other."""
-        self._from_api |= self._drain.ports.watch.pods
-        self._make_plan()
+        pods = self._from_api | self._drain.ports.watch.pods
+        if pods != self._from_api:  # on a full node, planning delays the first eviction
+            self._from_api = pods
+            self._make_plan()
 
     async def look_again(self) -> None:
         """Take in the pods that have arrived, and those that only the runtime knows of."""
