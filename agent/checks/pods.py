@@ -9,7 +9,7 @@ from agent.checks.taints import UNREACHABLE, toleration_of
 from agent.checks.verdict import Verdict, known, listed, ok, skip, warn
 from agent.core.plan import make_plan
 from agent.core.pods import Pod
-from agent.core.roles import Role, role_of
+from agent.core.roles import IN_ORDER, Role, role_of
 from agent.core.settings import BY_PRIORITY, CRITICAL, TOTAL, Band, Settings
 from agent.core.values import MAX_SECONDS
 
@@ -89,7 +89,7 @@ def order(facts: Facts) -> Verdict:
         Role.STORAGE: [each.pod for each in details if each.pod.persistent],
         Role.NETWORK: [each.pod for each in details if not each.host_network],
     }
-    rank = list(Role).index
+    rank = IN_ORDER.index
     found, fix = [], []
     for pod in (each.pod for each in details):
         role = claims[pod.uid]

@@ -9,7 +9,7 @@ from agent.core import values
 from agent.core.documents import parse_documents
 from agent.core.errors import InputError
 from agent.core.pods import CRITICAL_PRIORITY
-from agent.core.roles import Role, Rule
+from agent.core.roles import IN_ORDER, Role, Rule
 from agent.core.text import seconds
 
 MAX_BYTES = 64 * 1024
@@ -135,7 +135,7 @@ def _rules(key: str, value: object) -> tuple[Rule, ...]:
     rules = []
     for place, item in values.entries(key, value):
         entry = values.mapping(place, item, ("role", "namespace", "name", "labels"))
-        role = Role(values.choice(f"{place}.role", entry.pop("role", None), tuple(Role)))
+        role = Role(values.choice(f"{place}.role", entry.pop("role", None), IN_ORDER))
         labels = {
             values.text(f"{place}.labels", name): values.text(f"{place}.labels.{name}", pattern)
             for name, pattern in values.mapping(f"{place}.labels", entry.pop("labels", {})).items()
