@@ -76,9 +76,12 @@ def _within_reach(evidence, box):
     return runtime_works and (scenario.processes_visible or not box.tenant.calls_hang)
 
 
+def _component(tenant):
+    return tenant.pod.labels.get("component")
+
+
 def _own_server(evidence):
-    pods = (tenant.pod for tenant in evidence.scenario.tenants)
-    return any(pod.labels.get("component") == "kube-apiserver" for pod in pods)
+    return any(_component(tenant) == "kube-apiserver" for tenant in evidence.scenario.tenants)
 
 
 def _api_is_well(evidence):
@@ -130,7 +133,7 @@ def critical_pods_go_last(evidence):
     refusals = [each for each in evidence.happenings("refuse") if tenants[each.pod].pod.critical]
     began_at = min((each.at for each in touches + refusals), default=NEVER)
     for touch in touches:
-        of_etcd = tenants[touch.pod].pod.labels.get("component") == "etcd"
+        of_etcd = _component(tenants[touch.pod]) == "etcd"
         for box in touch.running:
             # A pod that arrives later joins the next step.
             too_late = box.tenant.arrives_at > began_at - NOTICE - 1
@@ -380,7 +383,7 @@ def the_api_is_used_while_it_answers(evidence):
         return
     # The agent sends nothing more once it stops the node's own etcd.
     tenants, touches = tenants_of(evidence), _by_agent(evidence, *TOUCHES)
-    of_etcd = [each.at for each in touches if tenants[each.pod].pod.labels == {"component": "etcd"}]
+    of_etcd = [each.at for each in touches if _component(tenants[each.pod]) == "etcd"]
     if api_back_at and min([state.ended_at, *of_etcd]) < api_back_at + 6:
         return
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER
