@@ -116,27 +116,30 @@ CAUSES = {
     "an enabled swap unit": ("swap", "running with swap on", {"prepare": SWAP_UNIT}),
 }
 
-# Several in each, since a kubelet that starts costs more than one that refuses.
 NEAR_MISSES = {
-    "allowed swap, a plain space, the shortest period, an unknown key": {
-        "prepare": SWAP_ON + MOUNT.format("a b"),
+    "swap that is allowed": {
+        "prepare": SWAP_ON,
         "failSwapOn": False,
-        "failCgroupV1": True,
-        "cpuCFSQuotaPeriod": "1ms",
-        "featureGates": {**CFS_GATE, "NodeSwap": True},
-        "noSuchKey": 1,
+        "featureGates": {"NodeSwap": True},
     },
-    "new policies without checkpoints, the default period, a gate off but unused": {
+    "noauto swap in fstab": {"prepare": IN_FSTAB.format("noauto")},
+    "a plain space in a mount's source": {"prepare": MOUNT.format("a b")},
+    "cgroup v1 refused on a v2 host": {"failCgroupV1": True},
+    "the shortest CFS period": {"cpuCFSQuotaPeriod": "1ms", "featureGates": CFS_GATE},
+    "the default CFS period without its gate": {"cpuCFSQuotaPeriod": "0.1s"},
+    "an unknown key": {"noSuchKey": 1},
+    "new policies without checkpoints": {
         "prepare": f"rm {ROOT}/*_manager_state",
         **STATIC_CPU,
         **STATIC_MEMORY,
         "topologyManagerPolicy": "single-numa-node",
-        "cpuCFSQuotaPeriod": "0.1s",
+    },
+    "a gate that is off but unused": {
         "imageMaximumGCAge": "0s",
         "featureGates": {"ImageMaximumGCAge": False},
     },
-    "bad values that a drop-in and flags override, noauto swap, a stray file": {
-        "prepare": IN_FSTAB.format("noauto") + f"echo '[' >{WORK}/conf.d/20-old.conf.bak",
+    "a stray file among the drop-ins": {"prepare": f"echo '[' >{WORK}/conf.d/20-old.conf.bak"},
+    "bad values that a drop-in and flags override": {
         "topologyManagerPolicy": "bad",
         "topologyManagerScope": "bad",
         "cpuCFSQuotaPeriod": "1s",
