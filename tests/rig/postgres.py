@@ -51,6 +51,7 @@ def empty_volume(path):
 
 def install(node, device):
     """`device` holds `disk()`. As in the published images, the stop signal is SIGINT."""
+    host.need("postgresql-client")  # Queries run in the guest's network, where apt has no route.
     archive = container.archive(IMAGE, StopSignal="SIGINT")
     node.run("ctr --namespace k8s.io images import -", stdin=archive)
     node.run(f"""
@@ -77,7 +78,6 @@ class Database(App):
 
 
 def _psql(node):
-    host.need("postgresql-client")
     return ["psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-h", node.seat.address, "-U", "postgres"]
 
 
