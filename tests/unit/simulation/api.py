@@ -41,7 +41,7 @@ class Api:
         self._own_servers = [
             f"{tenant.pod.name}/main"
             for tenant in scenario.tenants
-            if tenant.pod.labels.get("component") == "kube-apiserver"
+            if tenant.component == "kube-apiserver"
         ]
         labels = {EXCLUSION: "true"} if scenario.excluded else {}
         self.node = {

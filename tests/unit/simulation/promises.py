@@ -76,12 +76,8 @@ def _within_reach(evidence, box):
     return runtime_works and (scenario.processes_visible or not box.tenant.calls_hang)
 
 
-def _component(tenant):
-    return tenant.pod.labels.get("component")
-
-
 def _own_server(evidence):
-    return any(_component(tenant) == "kube-apiserver" for tenant in evidence.scenario.tenants)
+    return any(tenant.component == "kube-apiserver" for tenant in evidence.scenario.tenants)
 
 
 def _api_is_well(evidence):
@@ -133,7 +129,7 @@ def critical_pods_go_last(evidence):
     refusals = [each for each in evidence.happenings("refuse") if tenants[each.pod].pod.critical]
     began_at = min((each.at for each in touches + refusals), default=NEVER)
     for touch in touches:
-        of_etcd = _component(tenants[touch.pod]) == "etcd"
+        of_etcd = tenants[touch.pod].component == "etcd"
         for box in touch.running:
             # A pod that arrives later joins the next step.
             too_late = box.tenant.arrives_at > began_at - NOTICE - 1
@@ -383,7 +379,7 @@ def the_api_is_used_while_it_answers(evidence):
         return
     # The agent sends nothing more once it stops the node's own etcd.
     tenants, touches = tenants_of(evidence), _by_agent(evidence, *TOUCHES)
-    of_etcd = [each.at for each in touches if _component(tenants[each.pod]) == "etcd"]
+    of_etcd = [each.at for each in touches if tenants[each.pod].component == "etcd"]
     if api_back_at and min([state.ended_at, *of_etcd]) < api_back_at + 6:
         return
     wanted = scenario.settings.evict and scenario.uncordoned_at == NEVER

@@ -47,6 +47,10 @@ class Tenant:
     placed_in: float = 1  # from its deletion until its replacement has an address
     ready_in: float = 5  # from then on
 
+    @property
+    def component(self):
+        return self.pod.labels.get("component")
+
 
 @dataclass(frozen=True)
 class Earlier:
