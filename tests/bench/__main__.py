@@ -55,7 +55,7 @@ def one_run(node, name, contender, figures):
     host.say(f"down in {run['power_off']:.1f} s")
     try:
         if not load.saved:
-            run |= reboot.come_back(node, load)
+            run |= reboot.come_back(node, load, host.BUILD / f"bench-boot-{contender}.log")
             if contender == "nodegrace":
                 run["lock"] = agent.Agent(node).seconds_to_lock()
     finally:

@@ -57,14 +57,18 @@ def go_down(node, load, log):
     }
 
 
-def come_back(node, load):
-    """Wait for the pods, return the figures of the boot, and mend what the shutdown broke."""
+def come_back(node, load, log):
+    """Wait for the pods, return the figures of the boot, and mend what the shutdown broke.
+
+    The boot's journal goes to the file `log`.
+    """
     controlled = [app for app in load.apps if app.kind != "Pod"]
     deploy.await_running(node, controlled, load.patience)
     dead = node.cluster.dead_pods()
     lost = [app for app in load.apps if app.kind == "Pod" and app.name in dead]
     deploy.await_running(node, [app for app in load.apps if app not in lost], load.patience)
     figures = {"ready": node.now(), "dead": len(dead)}
+    log.write_text(f"{node.journal()}\n{node.records()}\n")
     for name in dead:
         path = f"{deploy.PODS}/{name}"
         node.plane.api.delete(path)
