@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import contextlib
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from agent.core.settings import Settings
 from agent.core.text import count, seconds, some_of
 from agent.host.config import load_settings
 from agent.host.paths import Paths
-from agent.kube.podjson import MAX_DUMP_BYTES, parse_dump_with_services
+from agent.kube.podjson import read_dump
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -56,10 +55,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _read_dump(name: str, node: str | None) -> tuple[list[Pod], list[Service]]:
     try:
-        with (
-            contextlib.nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as f
-        ):
-            return parse_dump_with_services(f.read(MAX_DUMP_BYTES + 1), node)
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as stream:
+            return read_dump(stream, node)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from error
     except InputError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import durationpy
 
-from agent.core.documents import OddNumber
+from agent.core.documents import MisleadingNumber
 from agent.core.errors import InputError
 
 MAX_SECONDS = 24 * 3600
@@ -49,7 +49,7 @@ def flag(key: str, value: object) -> bool:
 def integer(key: str, value: object, low: int, high: int) -> int:
     if isinstance(value, float) and value.is_integer():  # as templates write them
         value = int(value)
-    if isinstance(value, OddNumber):
+    if isinstance(value, MisleadingNumber):
         hint = "Write it with no leading zero or colon."
         raise InputError(f"{key} is {value!r}, which YAML reads as {int(value)}", hint)
     if type(value) is not int or not low <= value <= high:

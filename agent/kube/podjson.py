@@ -3,9 +3,9 @@
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
-from agent.core.documents import OddNumber
+from agent.core.documents import MisleadingNumber
 from agent.core.errors import InputError
 from agent.core.pods import (
     CRITICAL_PRIORITY,
@@ -16,9 +16,7 @@ from agent.core.pods import (
     Trait,
 )
 from agent.core.services import Service
-from agent.kube.dump import HOW as _HOW
-from agent.kube.dump import MAX_DUMP_BYTES as MAX_DUMP_BYTES  # released under this module's name
-from agent.kube.dump import objects_in
+from agent.kube.dump import HOW_TO_DUMP, read_objects
 
 _CLASSES = {
     "system-cluster-critical": CRITICAL_PRIORITY,
@@ -46,27 +44,16 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 
-def parse_dump(data: bytes, node: str | None = None) -> list[Pod]:
-    """The pods of one node, from what `kubectl get pods` prints as JSON or YAML."""
-    return parse_dump_with_services(data, node)[0]
-
-
-def parse_dump_with_services(data: bytes, node: str | None) -> tuple[list[Pod], list[Service]]:
-    """Also takes what `kubectl get pods,services` prints."""
-    services: list[Service] = []
-
-    def pods() -> Iterator[Any]:
-        found = False
-        for item in objects_in(data):
-            if isinstance(item, dict) and item.get("kind") == "Service":
-                services.append(parse_service(item))
-            else:
-                found = True
-                yield item
-        if services and not found:
-            raise InputError("pod 1: 'Service' is not a Pod", _HOW)
-
-    return _pods_of_node(pods(), node), services
+def read_dump(stream: BinaryIO, node: str | None) -> tuple[list[Pod], list[Service]]:
+    """Return one node's pods, and all Services, from the output of `kubectl get pods,services`."""
+    pods: list[Any] = []
+    services: list[Any] = []
+    for item in read_objects(stream):
+        is_service = isinstance(item, dict) and item.get("kind") == "Service"
+        (services if is_service else pods).append(item)
+    if services and not pods:
+        raise InputError("it holds Services, but no pods", HOW_TO_DUMP)
+    return _pods_of_node(pods, node), [parse_service(item) for item in services]
 
 
 def _pods_of_node(items: Iterable[Any], node: str | None) -> list[Pod]:
@@ -91,9 +78,9 @@ def _pods_of_node(items: Iterable[Any], node: str | None) -> list[Pod]:
 def parse_pod(item: object) -> Pod:
     if not isinstance(item, dict) or item.get("kind", "Pod") != "Pod":
         found = item["kind"] if isinstance(item, dict) else item
-        raise InputError(f"{reprlib.repr(found)} is not a Pod", _HOW)
+        raise InputError(f"{reprlib.repr(found)} is not a Pod", HOW_TO_DUMP)
     if not (name := _get(item, "metadata.name", str, "")):
-        raise InputError("it has no metadata.name", _HOW)
+        raise InputError("it has no metadata.name", HOW_TO_DUMP)
     namespace = _get(item, "metadata.namespace", str, "default")
     annotations = _texts(item, "metadata.annotations")
     mirror = annotations.get("kubernetes.io/config.mirror")
@@ -212,10 +199,10 @@ def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
     value: Any = item
     for key in path.split("."):
         if type(value) is not dict:
-            raise InputError(f"{path.rpartition('.' + key)[0]} is not a mapping", _HOW)
+            raise InputError(f"{path.rpartition('.' + key)[0]} is not a mapping", HOW_TO_DUMP)
         if (value := value.get(key)) is None:
             return default
-    if kind is int and isinstance(value, OddNumber | float) and float(value).is_integer():
+    if kind is int and isinstance(value, MisleadingNumber | float) and float(value).is_integer():
         return int(value)
     if type(value) is not kind:
         raise InputError(f"{path} is {reprlib.repr(value)}", f"It must be {_KINDS[kind]}.")
@@ -225,7 +212,7 @@ def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
 def _each(item: Json, path: str) -> list[Json]:
     found: list[Json] = _get(item, path, list, [])
     if not all(type(entry) is dict for entry in found):
-        raise InputError(f"{path} is not a list of mappings", _HOW)
+        raise InputError(f"{path} is not a list of mappings", HOW_TO_DUMP)
     return found
 
 

@@ -6,12 +6,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from agent.kube.dump import MAX_DUMP_BYTES
 from tests.bench.native_node import print_table
 from tests.bench.native_scaling import LINEAR
 from tests.rig import host
 
 SIZES = 2_500, 10_000
+YAML_SIZES = 500, 2_000
 CAP = 1 << 30  # on the address space
 # With these, a pod takes 20 kB, as on a real cluster with --show-managed-fields.
 MANAGED = [{"manager": "kubelet", "fieldsV1": {f"f:field{n}": {".": {}} for n in range(168)}}]
@@ -25,6 +28,10 @@ def dump(size):
         own = {"name": f"pod-{number}", "uid": f"uid-{number}", "managedFields": MANAGED}
         pods.append(pod | {"metadata": pod["metadata"] | own})
     return json.dumps({"apiVersion": "v1", "items": pods, "kind": "List"}, indent=4)
+
+
+def yaml_dump(size):
+    return yaml.dump(json.loads(dump(size)), Dumper=yaml.CSafeDumper)
 
 
 def measure(program, text, status):
@@ -42,23 +49,27 @@ def measure(program, text, status):
         return len(text) / 2**20, seconds, peak / 1024
 
 
+def is_linear(small, large):
+    return all(large[n] / large[0] <= LINEAR * small[n] / small[0] for n in (1, 2))
+
+
 async def run(_, program):
     host.need("time")
-    read = {f"{size:,} pods": measure(program, dump(size), 0) for size in SIZES}
-    refused = {
-        "Refused: too large": measure(program, "[" + " " * 2 * MAX_DUMP_BYTES + "]", os.EX_DATAERR),
-        "Refused: `[],` throughout": measure(
-            program, "[" + "[]," * 11_000_000 + "[]]", os.EX_DATAERR
-        ),
+    from_json = {f"JSON, {n:,} pods": measure(program, dump(n), 0) for n in SIZES}
+    from_yaml = {f"YAML, {n:,} pods": measure(program, yaml_dump(n), 0) for n in YAML_SIZES}
+    bad = {
+        "too large": "[" + " " * 2 * MAX_DUMP_BYTES + "]",
+        "JSON, `[],` throughout": '{"items": [' + "[]," * 11_000_000 + "[]]}",
+        "a YAML flow list": "[" + "a," * 1_000_000 + "]",
     }
+    refused = {f"Refused: {why}": measure(program, bad[why], os.EX_DATAERR) for why in bad}
+    rows = from_json | from_yaml | refused
     print_table(
         ["Dump", "Size (MiB)", "Time (s)", "Peak (MiB)"],
-        [[name, *(f"{each:.1f}" for each in row)] for name, row in (read | refused).items()],
+        [[name, *(f"{each:.1f}" for each in row)] for name, row in rows.items()],
     )
-    small, large = ([each / row[0] for each in row[1:]] for row in read.values())
     return {
-        "a dump is read in linear time and memory": all(
-            more <= LINEAR * less for less, more in zip(small, large, strict=True)
-        ),
+        "JSON is read in linear time and memory": is_linear(*from_json.values()),
+        "YAML is read in linear time and memory": is_linear(*from_yaml.values()),
         "a refusal within 2 s under a 1 GiB cap": all(row[1] <= 2 for row in refused.values()),
     }

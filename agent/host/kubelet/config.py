@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agent.core.documents import parse_documents
+from agent.core.documents import MalformedError, parse_documents
 from agent.core.errors import HostError, InputError
-from agent.host.files import read_text, unreadable
+from agent.host.files import unreadable
 from agent.host.paths import Paths
 
 _KIND = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
@@ -105,14 +105,17 @@ def _drop_ins(folder: Path) -> list[Path]:
 
 
 def _load(file: Path) -> dict[Any, Any]:
-    if (text := read_text(file)) is None:
-        raise RejectedError(f"{file} is missing", "Restore it, or join the node to its cluster.")
     try:
-        document = next(iter(parse_documents(text.encode())), None)
-    except InputError as error:
-        # With no cause it is a rule of ours, such as no repeated key, and not the kubelet's.
-        kind = RejectedError if error.__cause__ else HostError
-        raise kind(f"{file}: {error.message}", error.hint) from error
+        document = next(iter(parse_documents(file.read_bytes())), None)
+    except FileNotFoundError as error:
+        hint = "Restore it, or join the node to its cluster."
+        raise RejectedError(f"{file} is missing", hint) from error
+    except OSError as error:
+        raise unreadable(error) from error
+    except MalformedError as error:
+        raise RejectedError(f"{file}: {error.message}", error.hint) from error
+    except InputError as error:  # the kubelet may accept it: it allows a repeated key, for one
+        raise HostError(f"{file}: {error.message}", error.hint) from error
     if not isinstance(document, dict) or any(document.get(k) != v for k, v in _KIND.items()):
         head = " and ".join(f"'{key}: {value}'" for key, value in _KIND.items())
         raise RejectedError(f"{file} is not a KubeletConfiguration", f"Begin it with {head}.")

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.core.documents import MAX_ALIASES, MAX_DEPTH, MAX_YAML_BYTES, parse_documents
+from agent.core.documents import MAX_ALIASES, MAX_DEPTH, MAX_VALUES_PER_OBJECT, parse_documents
 from agent.core.errors import InputError
 
 
@@ -32,17 +32,17 @@ def test_a_no_break_space_within_text_is_kept():
         ("a:\n-\xa0b", "line 2 has a no-break space"),
         ("```yaml\na: 1\n```", "line 1: .*Remove the ``` lines"),
         ("a: 1\n b: 2", "line 2: not valid YAML"),
-        ("a: 2025-13-45", "malformed value.*quotes"),
+        ("a: !!bool perhaps", "malformed value.*quotes"),
         ("a: !!python/name:os.getcwd", "line 1: not valid YAML"),
         ("a: " + "9" * 5000, "malformed value"),
-        (b"# gr\xe2ce\na: 1", "Save it as UTF-8"),
-        (b"a: \x1b[1m1", "no control codes"),
-        ('{"a": [1, ', "cut short"),
-        ('{"a": "unfini', "cut short"),
-        ('{\n// why\n"a": 1\n}', "line 2: .*JSON has no comments"),
-        ('// why\n{\n"a": 1\n}', "line 1: .*JSON has no comments"),
-        ('{"a": 1}\n{"a": 2}', "line 2: .*jq -s"),
-        ('{\n"a": 1\n"b": 2}', "line 3: not valid JSON: Expecting ','"),
+        (b"a: 1\n# gr\xe2ce", "line 2 is not UTF-8 text. Save it as UTF-8"),
+        (b"a: \x1b[1m1", "line 1 has a control code"),
+        ('{"a": [1, ', "line 1: .*stream end"),
+        ('{"a": "unfini', "line 1: .*end of stream"),
+        ('{\n// why\n"a": 1\n}', "line 3: .*JSON has no comments"),
+        ('// why\n{\n"a": 1\n}', "line 3: .*JSON has no comments"),
+        ('{"a": 1}\n{"a": 2}', "line 2: not valid YAML or JSON"),
+        ('{\n"a": 1\n"b": 2}', "line 3: .*expected ','"),
     ],
     ids=lambda value: value[:30],
 )
@@ -51,12 +51,11 @@ def test_a_fault_is_refused_by_its_cause(text, told):
         parse(text)
 
 
-@pytest.mark.parametrize("start", ["", "--- "], ids=["json", "yaml"])
-def test_nesting_has_a_limit(start):
-    assert parse(start + "[" * MAX_DEPTH + "]" * MAX_DEPTH)
+def test_nesting_has_a_limit():
+    assert parse("[" * MAX_DEPTH + "]" * MAX_DEPTH)
     for depth in (MAX_DEPTH + 1, 100_000):
         with pytest.raises(InputError, match="nested more than 100 levels"):
-            parse(start + "[" * depth + "]" * depth)
+            parse("[" * depth + "]" * depth)
 
 
 def test_aliases_have_a_limit():
@@ -71,7 +70,16 @@ def test_size_has_a_limit():
         parse_documents(b"1".ljust(2049), 2048)
 
 
-def test_yaml_has_a_lower_limit_than_json():
-    assert parse("[1]".ljust(MAX_YAML_BYTES + 1)) == [[1]]
-    with pytest.raises(InputError, match=r"up to 2 MiB\. Save it as JSON"):
-        parse("- 1".ljust(MAX_YAML_BYTES + 1))
+def test_the_limit_on_values_is_for_each_object():
+    half = "{metadata: {}, args: [" + "x," * (MAX_VALUES_PER_OBJECT // 2) + "]},"
+    assert len(parse(f"[{half * 3}]")[0]) == 3
+
+
+def test_an_object_may_be_merged_into_another():
+    first, second = parse("- &a {metadata: {name: a}, kind: Pod}\n- {<<: *a, metadata: {}}")[0]
+    assert (first["metadata"], second) == ({"name": "a"}, {"kind": "Pod", "metadata": {}})
+
+
+@pytest.mark.parametrize("text", ["=", "<<", "2025-13-45", "2025-01-02"])
+def test_what_kubernetes_reads_as_text_is_text(text):
+    assert parse(f"value: {text}") == [{"value": text}]

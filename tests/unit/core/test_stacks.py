@@ -1,13 +1,11 @@
 """Pod lists in the shape of published add-ons' manifests. None has a label that the agent knows."""
 
-import json
-
 import pytest
 
 from agent.core.plan import Method, make_plan, reason_for_role
 from agent.core.pods import with_api_relay
 from agent.core.settings import Settings
-from agent.kube.podjson import parse_dump
+from agent.kube.podjson import parse_pod
 
 PRIVILEGED = {"privileged": True}
 
@@ -34,7 +32,7 @@ def pod(name, owner="DaemonSet", *paths, shared=False, security=None, labels=Non
 
 
 def plan(*pods, relay=None):
-    parsed = parse_dump(json.dumps({"items": pods}).encode())
+    parsed = [parse_pod(pod) for pod in pods]
     return make_plan(with_api_relay(parsed, relay), Settings())
 
 

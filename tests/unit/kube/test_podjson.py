@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -5,7 +6,7 @@ import yaml
 
 from agent.core.errors import InputError
 from agent.core.pods import Pod, PodStatus
-from agent.kube.podjson import parse_dump, parse_pod
+from agent.kube.podjson import parse_pod, read_dump
 
 CORDON = "node.kubernetes.io/unschedulable"
 HERE = {"nodeSelector": {"kubernetes.io/hostname": "n1"}}
@@ -20,8 +21,12 @@ def item(name="web", metadata=None, status=None, **spec):
     }
 
 
+def pods_in(data, node=None):
+    return read_dump(io.BytesIO(data), node)[0]
+
+
 def names(document, node=None):
-    return [pod.name for pod in parse_dump(json.dumps(document).encode(), node)]
+    return [pod.name for pod in pods_in(json.dumps(document).encode(), node)]
 
 
 def affinity(*nodes):
@@ -158,6 +163,7 @@ def test_a_pod_is_pinned_if_it_tolerates_the_cordon_and_fits_only_here(toleratio
 def test_a_pod_whose_template_names_the_node_is_pinned():
     managed = {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}]}
     assert parse_pod(item(metadata=managed)).pinned
+    assert pods_in(json.dumps(item(metadata=managed)).encode())[0].pinned
 
 
 @pytest.mark.parametrize("write", [json.dumps, lambda d: yaml.safe_dump(d).replace("\n", "\r\n")])
@@ -173,12 +179,12 @@ def test_a_pod_whose_template_names_the_node_is_pinned():
     ids=["List", "PodList", "Pod", "array"],
 )
 def test_every_form_of_a_dump_gives_the_same_pods(document, encoding, write):
-    assert parse_dump(write(document).encode(encoding)) == [Pod("shop", "web", "uid-web")]
+    assert pods_in(write(document).encode(encoding)) == [Pod("shop", "web", "uid-web")]
 
 
 def test_yaml_documents_add_up_and_a_repeated_pod_counts_once():
     text = yaml.safe_dump_all([item("a"), item("b"), item("a")])
-    assert [pod.name for pod in parse_dump(text.encode())] == ["a", "b"]
+    assert [pod.name for pod in pods_in(text.encode())] == ["a", "b"]
 
 
 @pytest.mark.parametrize("items", [[], None])
@@ -207,7 +213,7 @@ def test_the_node_is_never_guessed(node, told):
     [
         ("", "it is empty"),
         ("NAME READY STATUS\nweb 1/1 Running\n", "not a list of pods.*kubectl get pods"),
-        ("items: [{kind: Service, metadata: {name: a}}]", "pod 1: 'Service' is not a Pod"),
+        ("items: [{kind: Service, metadata: {name: a}}]", "Services, but no pods"),
         ("items: [{metadata: {name: a}}, 5]", "pod 2: 5 is not a Pod"),
         ("items: 5", "items is 5. It must be a list"),
         ("metadata: {}", "it has no metadata.name"),
@@ -219,7 +225,7 @@ def test_the_node_is_never_guessed(node, told):
 )
 def test_a_bad_dump_is_refused_by_its_cause(text, told):
     with pytest.raises(InputError, match=told):
-        parse_dump(text.encode())
+        pods_in(text.encode())
 
 
 def mutations(value):
