@@ -84,12 +84,18 @@ def parse_settings(data: bytes) -> Settings:
     if len(kubelets or documents) > 1:
         raise InputError("it holds several YAML documents", "Remove the '---' between them.")
     if kubelets:
-        given = {k: v for k, v in values.mapping("", kubelets[0]).items() if k in _KUBELET_KEYS}
+        given = _shared_with_kubelet(kubelets[0])
     else:
         given = values.mapping("", documents[0] if documents else {}, KEYS)
     fields = {name: read(key, given[key]) for key, (name, read) in _FIELDS.items() if key in given}
     logging = _logging(given.get("logging", {}), strict=not kubelets)
     return Settings(bands=_bands(given), **logging, **fields)
+
+
+def _shared_with_kubelet(document: object) -> dict[str, Any]:
+    given = {k: v for k, v in values.mapping("", document).items() if k in _KUBELET_KEYS}
+    # kubeadm writes 0s for each period that nobody has set, so here a zero counts as absent.
+    return {k: v for k, v in given.items() if k not in (TOTAL, CRITICAL) or values.period(k, v)}
 
 
 def _bands(given: dict[str, Any]) -> tuple[Band, ...]:

@@ -95,6 +95,15 @@ def test_the_kubelets_document_is_found_in_a_kubeadm_file():
     assert settings(text).total == 40
 
 
+@pytest.mark.parametrize("zero", ["0s", "0", "0m0s"])
+@pytest.mark.parametrize(
+    ("total", "expected"), [(None, [90, 30]), ("1m0s", [45, 15])], ids=["unset", "total set"]
+)
+def test_the_zeros_in_a_kubelets_file_give_the_defaults(zero, total, expected):
+    text = f"shutdownGracePeriod: {total or zero}\nshutdownGracePeriodCriticalPods: {zero}\n"
+    assert list(bands(KUBELET + text).values()) == expected
+
+
 @pytest.mark.parametrize(
     ("text", "cause", "remedy"),
     [
