@@ -3,10 +3,14 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 PYTEST := $(BIN)/pytest
 
-.PHONY: test test-all lint demo bench deb rpm cri pins clean
+.PHONY: test test-quick test-all lint demo bench deb rpm cri pins clean
 
 test: lint deb
 	$(PYTEST) -m 'not extended' --durations=10
+
+# This needs neither root nor a guest.
+test-quick: lint
+	$(PYTEST) tests/unit -m 'not extended'
 
 test-all: lint deb rpm
 	$(PYTEST) --durations=10
