@@ -77,6 +77,7 @@ def test_everything_is_in_its_place(listing):
         "/usr/share/man/man5/nodegrace-config.5.gz",
         "/usr/share/man/man8/nodegrace.8.gz",
         "/usr/share/nodegrace/alerts.yaml",
+        "/usr/share/nodegrace/config.example.yaml",
         "/usr/share/nodegrace/reboot-lock.yaml",
         "/usr/lib/systemd/system/nodegrace-reboot.timer",
     }
