@@ -1,5 +1,6 @@
-"""Tables for people and JSON for programs. Other people's text stays text in both."""
+"""Print tables and JSON. Control codes and markup in the values have no effect on a terminal."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,14 +11,7 @@ from rich.text import Text
 
 from agent.core.text import printable
 
-_UNBOUNDED = 1000  # in a pipe, a row stays on one line for grep
-
-
-def console() -> Console:
-    """Colour on a terminal only."""
-    terminal = sys.stdout.isatty()
-    width = None if terminal else _UNBOUNDED
-    return Console(force_terminal=terminal, width=width, markup=False, emoji=False, highlight=False)
+_PIPE_WIDTH = 1000  # in a pipe, a row stays on one line for grep
 
 
 def text(value: object, style: str = "") -> Text:
@@ -25,7 +19,7 @@ def text(value: object, style: str = "") -> Text:
 
 
 def say(value: object, style: str = "") -> None:
-    console().print(text(value, style), soft_wrap=True)  # unbroken, so that it can be pasted
+    print(_render(text(value, style), wrap=False))  # a wrapped command could not be pasted
 
 
 def note(message: str) -> None:
@@ -39,10 +33,15 @@ def print_json(value: object) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        table.add_column(text(heading), overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
-    out = console()
-    with out.capture() as captured:
-        out.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    print(_render(table, wrap=True))
+
+
+def _render(content: Text | Table, *, wrap: bool) -> str:
+    # rich writes to a string, because it would exit with status 1 if stdout were a closed pipe.
+    out, terminal = io.StringIO(), sys.stdout.isatty()
+    console = Console(file=out, force_terminal=terminal, width=None if terminal else _PIPE_WIDTH)
+    console.print(content, soft_wrap=not wrap)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())

@@ -44,7 +44,9 @@ def test_an_error_is_one_line_whatever_it_quotes(nodegrace):
 
 
 @pytest.mark.parametrize("form", ["table", "json"])
-def test_a_reader_that_has_gone_causes_no_complaint(nodegrace, form):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_gone_causes_no_complaint(nodegrace, monkeypatch, form, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer) as pipe:
