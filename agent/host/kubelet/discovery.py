@@ -20,6 +20,7 @@ from agent.host.store import Store
 # k3s and MicroK8s have the kubelet built in. The kernel cuts a process's name to 15 characters.
 BUILT_IN = ("k3s", "k3s-server", "k3s-agent", "kubelite")
 KUBELET_NAMES = ("kubelet", *BUILT_IN)
+ROOT_UID = 0
 
 _KUBECONFIGS = (
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
@@ -85,7 +86,7 @@ def find_kubelet(paths: Paths) -> KubeletProcess | None:
         with contextlib.suppress(OSError):  # any process can end at any moment
             name = (folder / "comm").read_text(errors="replace").strip()
             # Anyone can name a process `kubelet`. The real one is root's, in a system service.
-            if name in KUBELET_NAMES and folder.stat().st_uid == 0:
+            if name in KUBELET_NAMES and folder.stat().st_uid == ROOT_UID:
                 found += filter(None, [_in_a_service(paths, folder, name)])
     return max(found, key=_likelihood, default=None)
 

@@ -1,8 +1,9 @@
 import json
+from unittest import mock
 
 import pytest
 
-from agent.core.errors import HostError
+from agent.core.errors import HostError, NeedsRootError
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.verdict import complaint_of
 from tests.unit.checks.hosts import CONFIG, HEAD
@@ -62,12 +63,13 @@ def test_drop_ins_override_the_file_in_order_and_flags_override_them(host):
     assert host.verdict("cpu-manager").status == "ok"
 
 
-async def ask(host, says):
+async def ask(host, says, uid=0):
     """The program stands for systemd-run, and writes down its arguments."""
     host.write("/said", says)
     script = f'#!/bin/sh\necho "$@" >{host.paths("/asked")}; cat {host.paths("/said")} >&2; exit 1'
     host.write("/usr/bin/systemd-run", script).chmod(0o755)
-    return await complaint_of(host.paths, ["kubelet", "--name=$A"], {"PROXY": "secret"})
+    with mock.patch("os.geteuid", return_value=uid):
+        return await complaint_of(host.paths, ["kubelet", "--name=$A"], {"PROXY": "secret"})
 
 
 FAILED = (
@@ -92,6 +94,12 @@ async def test_the_kubelets_last_error_is_its_complaint(host, says, complaint):
     assert await ask(host, says) == complaint
     asked = host.paths("/asked").read_text()
     assert "--setenv=PROXY -- kubelet --name=$$A --exit-on-lock-contention" in asked
+
+
+async def test_only_root_can_ask_the_kubelet(host):
+    with pytest.raises(NeedsRootError):
+        await ask(host, "", uid=1000)
+    assert not host.paths("/asked").exists()
 
 
 async def test_a_failure_of_the_sandbox_is_no_verdict(host):

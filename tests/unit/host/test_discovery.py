@@ -1,5 +1,3 @@
-"""The kubelet's process must be root's, so these tests need root."""
-
 import os
 import shutil
 
@@ -143,9 +141,10 @@ def test_a_kubelet_in_a_container_is_not_the_hosts(host, cgroup):
     assert find_kubelet(host.paths) is None
 
 
-def test_another_users_kubelet_is_not_the_hosts(host):
+def test_another_users_kubelet_is_not_the_hosts(host, monkeypatch):
     host.run("kubelet", "--kubeconfig=/a")
-    os.chown(host.paths("/proc/500"), 1000, 1000)
+    assert find_kubelet(host.paths)
+    monkeypatch.setattr("agent.host.kubelet.discovery.ROOT_UID", os.geteuid() + 1)
     assert find_kubelet(host.paths) is None
 
 
