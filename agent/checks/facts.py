@@ -12,7 +12,7 @@ from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
-from agent.host.kubelet.config import KubeletConfig, read_config
+from agent.host.kubelet.config import KubeletConfig, parse_flags, read_config
 from agent.host.kubelet.verdict import complaint_of
 from agent.host.mounts.table import Mount
 from agent.host.network.networkmanager import Connection, going_down_early
@@ -103,7 +103,7 @@ async def _find_the_kubelet(facts: Facts, layout: Layout) -> None:
     argv = _try(lambda: command_line(paths, layout, unit))
     if isinstance(facts.unit, NeedsRootError) and isinstance(argv, HostError):
         argv = facts.unit
-    facts.config = _try(lambda: read_config(paths, known(argv)))
+    facts.config = _try(lambda: read_config(paths, parse_flags(known(argv))))
     if isinstance(argv, NodegraceError):
         facts.program = facts.minor = facts.complaint = argv
     else:

@@ -11,7 +11,7 @@ from agent.core.text import count
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig
-from agent.host.mounts.swap import read_swap
+from agent.host.mounts.swap import active_swap, swap_at_boot
 from agent.host.mounts.table import Mount, read_mounts
 from agent.host.systemd.cgroups import cgroup_version
 
@@ -115,11 +115,10 @@ def _mounts(facts: Facts) -> list[Mount]:
 
 
 def swap(facts: Facts) -> Verdict:
-    found = read_swap(facts.paths)
-    if found.active:
-        state = f"swap is on ({listed(found.active)})"
-    elif found.at_boot:
-        state = f"the boot turns swap on ({listed(found.at_boot)})"
+    if active := active_swap(facts.paths):
+        state = f"swap is on ({listed(active)})"
+    elif at_boot := swap_at_boot(facts.paths):
+        state = f"the boot turns swap on ({listed(at_boot)})"
     else:
         return ok("swap is off, and neither /etc/fstab nor a unit turns it on")
     config = known(facts.config)

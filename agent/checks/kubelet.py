@@ -157,7 +157,8 @@ def _manager(
     key = f"{name}ManagerPolicy"
     policy = config.values.get(key, policies[0])
     if policy not in policies:
-        return _not_among(config, key, policies)
+        fix = f"In {config.where(key)}, set it to one of {', '.join(policies)}."
+        return fail(f"{STOPS}: {key} is {policy!r}", fix)
     if policy == policies[1] and lacks:
         return fail(f"{STOPS}: {key} is {policy}, with nothing reserved", f"Set {lacks}.")
     return _checkpoint(config.root / f"{name}_manager_state", key, policy)
@@ -185,8 +186,3 @@ def _checkpoint(file: Path, key: str, policy: str) -> Verdict:
 def _remove(file: Path) -> str:
     """A running kubelet would write the file again."""
     return f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(file))}"
-
-
-def _not_among(config: KubeletConfig, key: str, choices: tuple[str, ...]) -> Verdict:
-    fix = f"In {config.where(key)}, set it to one of {', '.join(choices)}."
-    return fail(f"{STOPS}: {key} is {config.values[key]!r}", fix)

@@ -8,7 +8,7 @@ from agent.checks.facts import Facts
 from agent.checks.taints import UNREACHABLE, toleration_of
 from agent.checks.verdict import Verdict, known, listed, ok, skip, warn
 from agent.core.plan import make_plan
-from agent.core.pods import Pod
+from agent.core.pods import Pod, Trait
 from agent.core.roles import IN_ORDER, Role, role_of
 from agent.core.settings import BY_PRIORITY, CRITICAL, TOTAL, Band, Settings
 from agent.core.values import MAX_SECONDS
@@ -87,7 +87,7 @@ def order(facts: Facts) -> Verdict:
     claims = {d.pod.uid: role_of(d.pod, settings.rules, [d.pod.namespace]) for d in details}
     users = {
         Role.STORAGE: [each.pod for each in details if each.pod.persistent],
-        Role.NETWORK: [each.pod for each in details if not each.host_network],
+        Role.NETWORK: [each.pod for each in details if Trait.HOST_NETWORK not in each.pod.traits],
     }
     rank = IN_ORDER.index
     found, fix = [], []

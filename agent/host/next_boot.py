@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from agent.host.files import read_text
 from agent.host.paths import Paths
-
-_PREFIXES = ("/lib", "/usr/lib", "/usr/local/lib", "/etc")  # the last wins; a boot empties /run
+from agent.host.systemd.config_files import AFTER_BOOT, config_files
 
 
 def sysctl_now(paths: Paths, name: str) -> str | None:
@@ -15,7 +14,7 @@ def sysctl_now(paths: Paths, name: str) -> str | None:
 
 
 def sysctls_at_boot(paths: Paths) -> dict[str, str]:
-    """Those that something sets. The rest have the kernel's defaults."""
+    """Return the sysctls that the kernel command line or a sysctl.d file sets."""
     words = (read_text(paths.proc / "cmdline") or "").split()
     given = dict(word.split("=", 1) for word in words if "=" in word)
     found = {key.removeprefix("sysctl."): given[key] for key in given if key.startswith("sysctl.")}
@@ -28,7 +27,7 @@ def sysctls_at_boot(paths: Paths) -> dict[str, str]:
 
 
 def is_loaded(paths: Paths, module: str) -> bool:
-    """False for one that is built into the kernel."""
+    """A module that is built into the kernel does not count as loaded."""
     return f"\n{module} " in "\n" + (read_text(paths.proc / "modules") or "")
 
 
@@ -37,8 +36,5 @@ def loads_at_boot(paths: Paths, module: str) -> bool:
 
 
 def _lines(paths: Paths, folder: str) -> Iterator[str]:
-    """In the order in which systemd applies them."""
-    folders = (paths(f"{prefix}/{folder}") for prefix in _PREFIXES)
-    files = {file.name: file for each in folders for file in each.glob("*.conf")}
-    for name in sorted(files):
-        yield from map(str.strip, (read_text(files[name]) or "").splitlines())
+    for file in config_files(paths, AFTER_BOOT, f"{folder}/*.conf"):
+        yield from map(str.strip, (read_text(file) or "").splitlines())

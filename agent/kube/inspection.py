@@ -21,7 +21,6 @@ class Toleration:
 @dataclass(frozen=True)
 class PodDetails:
     pod: Pod
-    host_network: bool = False
     tolerations: tuple[Toleration, ...] = ()
     template: str | None = None  # the object whose template made it, such as deployment/web
 
@@ -52,12 +51,12 @@ async def try_watch(client: Client) -> None:
 
 
 def _details(item: dict[str, Any]) -> PodDetails:
-    pod, spec = parse_pod(item), item["spec"]
+    pod = parse_pod(item)
     tolerations = tuple(
         Toleration(each.get("key", ""), each.get("effect", ""), each.get("tolerationSeconds"))
-        for each in spec.get("tolerations", [])
+        for each in item["spec"].get("tolerations", [])
     )
-    return PodDetails(pod, spec.get("hostNetwork", False), tolerations, _template(item, pod))
+    return PodDetails(pod, tolerations, _template(item, pod))
 
 
 def _template(item: dict[str, Any], pod: Pod) -> str | None:

@@ -39,25 +39,19 @@ class _Service:
                 if event.get("State") not in _OVER
             ]
 
-    async def _read(self, name: str) -> Any:
-        """None if there is no such item, which is how the service says that all is well."""
-        try:
-            try:
-                return await self._read_once(name)
-            except MetadataError as error:
-                if error.status != 401:
-                    raise
-                self._headers = None  # the token has expired
-                return await self._read_once(name)
-        except MetadataError as error:
-            if error.status != 404:
-                raise
-            return None
-
-    async def _read_once(self, name: str) -> Any:
+    async def _read(self, name: str, *, may_renew_token: bool = True) -> Any:
+        """Return None on a 404, which is how the service says that it has no notice."""
         if (headers := self._headers) is None:
             headers = self._headers = await self._new_token()
-        return json.loads((await self._metadata.ask(f"/latest/meta-data/{name}", headers)).text)
+        try:
+            return json.loads((await self._metadata.ask(f"/latest/meta-data/{name}", headers)).text)
+        except MetadataError as error:
+            if error.status == 404:
+                return None
+            if error.status != 401 or not may_renew_token:
+                raise
+        self._headers = None  # the token has expired
+        return await self._read(name, may_renew_token=False)
 
     async def _new_token(self) -> dict[str, str]:
         try:

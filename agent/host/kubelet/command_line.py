@@ -93,11 +93,8 @@ def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tupl
 
 
 async def minor_version(program: Path) -> int:
-    """34 for 1.34."""
-    try:
-        said = (await run_command([str(program), "--version"], TIMEOUT)).output
-    except HostError as error:
-        raise HostError(f"the kubelet's version is not known: {error.message}") from error
+    """Ask the installed kubelet for its minor version: 34 for 1.34."""
+    said = (await run_command([str(program), "--version"], TIMEOUT)).output
     if not (version := re.search(r"\bv1\.(\d+)\.", said)):
         raise HostError(f"the kubelet's version is not known: {program} did not give it")
     return int(version[1])

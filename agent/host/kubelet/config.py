@@ -13,7 +13,7 @@ from agent.host.files import unreadable
 from agent.host.paths import Paths
 
 _KIND = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
-# The keys that the kubelet acts on only after its validation: each one's flag, and its type.
+# For each key that a check reads, the flag that overrides it and the key's type.
 _KEYS: dict[str, tuple[str, type]] = {
     "failCgroupV1": ("fail-cgroupv1", bool),
     "failSwapOn": ("fail-swap-on", bool),
@@ -40,20 +40,19 @@ class RejectedError(InputError):
 
 @dataclass
 class KubeletConfig:
-    """A mapping's entries are also there under dotted keys, such as memorySwap.swapBehavior."""
+    """`values` also holds each mapping's entries under dotted keys, such as kubeReserved.cpu."""
 
     root: Path
-    flags: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
 
     def where(self, key: str) -> str:
-        """The place in which to set a key, so that the kubelet will heed it."""
+        """Name the file or flag that decides a key, or the main file if nothing sets it."""
         return self.origins.get(key) or (self.sources or ["the kubelet's configuration"])[0]
 
     def put(self, key: str, value: object, origin: str) -> None:
-        """Merge as the kubelet does: mappings entry by entry, and null removes."""
+        """Merge a value as the kubelet does: a mapping entry by entry, and null as a removal."""
         if value is None or value == "":
             for gone in [k for k in self.values if f"{k}.".startswith(f"{key}.")]:
                 del self.values[gone], self.origins[gone]
@@ -64,10 +63,10 @@ class KubeletConfig:
                 self.put(f"{key}.{name}", item, origin)
 
 
-def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
-    flags = {name.replace("_", "-"): value for name, value in parse_flags(list(argv)).items()}
-    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"), flags)
-    for file in config_files(paths, flags):
+def read_config(paths: Paths, flags: dict[str, str]) -> KubeletConfig:
+    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"))
+    files = [paths(flags["config"])] if flags.get("config") else []
+    for file in files + (_drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else []):
         config.sources.append(str(file))
         for key, value in _load(file).items():
             config.put(str(key), value, str(file))
@@ -78,20 +77,14 @@ def read_config(paths: Paths, argv: Sequence[str]) -> KubeletConfig:
     return config
 
 
-def parse_flags(argv: list[str]) -> dict[str, str]:
+def parse_flags(argv: Sequence[str]) -> dict[str, str]:
     flags = {}
     for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             bare = following.startswith("-") or not following
-            flags[name] = value if equals else "true" if bare else following
+            flags[name.replace("_", "-")] = value if equals else "true" if bare else following
     return flags
-
-
-def config_files(paths: Paths, flags: dict[str, str]) -> list[Path]:
-    """In the order in which they apply."""
-    main = [paths(flags["config"])] if flags.get("config") else []
-    return main + (_drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else [])
 
 
 def _drop_ins(folder: Path) -> list[Path]:

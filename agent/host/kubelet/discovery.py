@@ -8,12 +8,11 @@ import string
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from agent.core.documents import parse_documents
 from agent.core.errors import NodegraceError
 from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.host.kubelet import k3s
-from agent.host.kubelet.config import config_files, parse_flags
+from agent.host.kubelet.config import parse_flags, read_config
 from agent.host.paths import Paths
 from agent.host.store import Store
 
@@ -133,9 +132,10 @@ def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
 
 def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
     flags = process.flags
-    # k3s's own --config is not the kubelet's.
-    configured = "" if process.name.startswith("k3s") else _configured_endpoint(paths, flags)
-    endpoint = flags.get("container-runtime-endpoint") or configured
+    endpoint = flags.get("container-runtime-endpoint", "")
+    if not endpoint and not process.name.startswith("k3s"):  # k3s's --config is not the kubelet's
+        with contextlib.suppress(NodegraceError):
+            endpoint = str(read_config(paths, flags).values.get("containerRuntimeEndpoint", ""))
 
     def on_host(path: str | None) -> str | None:
         return str(paths(path)) if path else None
@@ -153,16 +153,6 @@ def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
         https_proxy=variable("HTTPS_PROXY"),
         no_proxy=variable("NO_PROXY"),
     )
-
-
-def _configured_endpoint(paths: Paths, flags: dict[str, str]) -> str:
-    try:
-        files = config_files(paths, flags)
-        documents = [d for file in files for d in parse_documents(file.read_bytes())]
-        endpoints = [document.get("containerRuntimeEndpoint") for document in documents]
-    except (OSError, NodegraceError, AttributeError):
-        return ""
-    return str(next(filter(None, reversed(endpoints)), ""))
 
 
 def _first(paths: Paths, candidates: tuple[str, ...]) -> str | None:

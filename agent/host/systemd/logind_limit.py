@@ -7,13 +7,13 @@ from pathlib import Path
 
 from agent.host.files import write_atomically
 from agent.host.paths import Paths
+from agent.host.systemd.config_files import CURRENT, config_files
 
-# Drop-ins sort by name across all folders, and vendors' names often begin with a letter.
-# Under /run, it goes with the boot and so cannot outlive the agent's removal.
+# The last drop-in by name wins, and a vendor's name often begins with a letter, hence the zz.
+# A boot empties /run, so the file cannot linger after the package has been removed.
 OURS = "/run/systemd/logind.conf.d/zz-nodegrace.conf"
 DEFAULT = 5.0
 
-_FOLDERS = ("/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd")
 _SETTING = re.compile(r"^[ \t]*InhibitDelayMaxSec[ \t]*=(.*)$", re.MULTILINE)
 _SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)")
 _UNITS = {
@@ -39,11 +39,8 @@ class Source:
 
 def sources(paths: Paths) -> list[Source]:
     """The files that set the limit, in the order that logind reads them: the last one wins."""
-    folders = [paths(folder) for folder in _FOLDERS]
-    main = [file for folder in folders if (file := folder / "logind.conf").exists()][-1:]
-    drop_ins = {f.name: f for folder in folders for f in folder.glob("logind.conf.d/*.conf")}
     found = []
-    for file in [*main, *(drop_ins[name] for name in sorted(drop_ins))]:
+    for file in config_files(paths, CURRENT, "systemd/logind.conf", "systemd/logind.conf.d/*.conf"):
         try:
             spans = _SETTING.findall(file.read_text(errors="replace"))
         except OSError:
@@ -53,7 +50,7 @@ def sources(paths: Paths) -> list[Source]:
 
 
 def ask_for(paths: Paths, wanted: float) -> bool:
-    """Raise the limit to `wanted`, and never lower it. True if logind has to reload."""
+    """Raise the limit to `wanted` if other files set less. Return whether logind must reload."""
     ours = paths(OURS)
     found = sources(paths)
     others = [source.seconds for source in found if source.file != ours]
@@ -74,5 +71,5 @@ def _seconds(span: str) -> float | None:
         return math.inf
     parts = _SPAN.findall(span)
     if not parts or _SPAN.sub("", span).strip() or any(u and u not in _UNITS for _, u in parts):
-        return None  # logind ignores it too
+        return None  # logind also ignores a time span that it cannot parse
     return sum(float(number) * _UNITS.get(unit, 1) for number, unit in parts)

@@ -7,7 +7,7 @@ from agent.checks.questions import QUESTIONS
 from agent.checks.verdict import judge
 from agent.core.errors import NodegraceError
 from agent.core.settings import parse_settings
-from agent.host.kubelet.config import read_config
+from agent.host.kubelet.config import parse_flags, read_config
 from agent.host.paths import Paths
 
 CONFIG = "/var/lib/kubelet/config.yaml"
@@ -44,7 +44,7 @@ class Host:
 
     def verdict(self, name, settings="", **facts):
         try:
-            config = read_config(self.paths, [PROGRAM, *self.flags])
+            config = read_config(self.paths, parse_flags(self.flags))
         except NodegraceError as error:
             config = error
         kubelet = {"config": config, "minor": self.minor, "program": self.paths(PROGRAM)}

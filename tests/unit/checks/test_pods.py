@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from agent.checks.taints import UNREACHABLE
-from agent.core.pods import CRITICAL_PRIORITY, Pod
+from agent.core.pods import CRITICAL_PRIORITY, Pod, Trait
 from agent.kube.inspection import PodDetails, Toleration
 
 CRITICAL = {"priority": CRITICAL_PRIORITY}
@@ -13,8 +13,9 @@ CSI = {"csi_plugin": True, "host_access": True}
 
 
 def pod(name, controller="ReplicaSet", host_network=False, tolerations=(), **more):
+    traits = (Trait.HOST_NETWORK,) if host_network else ()
     return PodDetails(
-        Pod("shop", name, name, controller=controller, **more), host_network, tolerations
+        Pod("shop", name, name, controller=controller, traits=traits, **more), tolerations
     )
 
 

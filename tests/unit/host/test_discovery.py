@@ -14,6 +14,7 @@ from tests.unit.host.samples import FORMAT_1, LAYOUT
 
 CONTAINERD = "/run/containerd/containerd.sock"
 RANCHER = "/run/k3s/containerd/containerd.sock"
+HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 ENABLED = "/etc/systemd/system/multi-user.target.wants"
 
 
@@ -41,7 +42,7 @@ def host(tmp_path):
 
 
 def test_kubeadm(host):
-    host.write("/var/lib/kubelet/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
+    host.write("/var/lib/kubelet/config.yaml", HEAD + "containerRuntimeEndpoint: unix:///run/a")
     kubeconfig = host.write("/etc/kubernetes/kubelet.conf")
     host.run(
         "kubelet",
@@ -53,9 +54,9 @@ def test_kubeadm(host):
 
 
 def test_a_drop_in_overrides_the_kubelets_file(host):
-    host.write("/k/config.yaml", "containerRuntimeEndpoint: unix:///run/a")
-    host.write("/k/d/10-runtime.conf", "containerRuntimeEndpoint: unix:///run/b")
-    host.write("/k/d/20-pods.conf", "maxPods: 20")
+    host.write("/k/config.yaml", HEAD + "containerRuntimeEndpoint: unix:///run/a")
+    host.write("/k/d/10-runtime.conf", HEAD + "containerRuntimeEndpoint: unix:///run/b")
+    host.write("/k/d/20-pods.conf", HEAD + "maxPods: 20")
     host.run("kubelet", "--kubeconfig=/k/kubeconfig --config=/k/config.yaml --config-dir=/k/d")
     assert host.discover().runtime_socket == str(host.paths("/run/b"))
 
@@ -121,7 +122,7 @@ def test_the_settings_win(host):
     assert host.discover(**given) == Layout(**given)
 
 
-@pytest.mark.parametrize("text", ["", "- a list", "a: [", "containerRuntimeEndpoint: ''"])
+@pytest.mark.parametrize("text", ["", "- a list", "a: [", HEAD + "containerRuntimeEndpoint: ''"])
 def test_a_kubelet_configuration_of_no_use_is_passed_over(host, text):
     host.write("/k.yaml", text)
     socket = host.write(CONTAINERD)
