@@ -1,11 +1,11 @@
-"""Learn all that the diagnoses need, once. Nothing here judges, or changes anything."""
+"""Gather the facts that the checks need. Nothing here judges or changes the node."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from agent.checks.rehearsal import rehearse
+from agent.checks.dry_run import dry_run_requests
 from agent.checks.verdict import known
 from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceError
 from agent.core.layout import Layout
@@ -15,7 +15,7 @@ from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_ver
 from agent.host.kubelet.config import KubeletConfig, parse_flags, read_config
 from agent.host.kubelet.verdict import complaint_of
 from agent.host.mounts.table import Mount
-from agent.host.network.networkmanager import Connection, going_down_early
+from agent.host.network.networkmanager import Connection, connections_down_on_poweroff
 from agent.host.network.routes import why_unreachable
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import read_status
@@ -37,12 +37,12 @@ _NO_SOCKET = HostError("no CRI socket was found")
 
 @dataclass
 class Facts:
-    """One that could not be learned holds the error that says why."""
+    """A field that could not be learned holds the error that says why."""
 
     paths: Paths
     settings: Settings
-    given_mounts: list[Mount] | None = None  # by --mounts
-    settings_error: NodegraceError | None = None  # `settings` are then the last good ones
+    given_mounts: list[Mount] | None = None  # read from the file that --mounts names
+    settings_error: NodegraceError | None = None  # if set, `settings` are the last good ones
 
     status: Status | NodegraceError = _NO_BUS
     holders: list[str] | NodegraceError = _NO_BUS
@@ -53,7 +53,7 @@ class Facts:
     program: Path | NodegraceError = _NO_KUBELET
     minor: int | NodegraceError = _NO_KUBELET
     config: KubeletConfig | NodegraceError = _NO_KUBELET
-    complaint: str | NodegraceError | None = _NO_KUBELET  # None: it accepts its settings
+    complaint: str | NodegraceError | None = _NO_KUBELET  # None if the kubelet has none
     runtime: tuple[str, str] | NodegraceError = _NO_SOCKET
 
     credentials: Credentials | NodegraceError = _NO_KUBECONFIG
@@ -62,64 +62,70 @@ class Facts:
     route_failure: str | None = None
     pods: list[PodDetails] | NodegraceError = _NO_KUBECONFIG
     node: NodeDetails | NodegraceError = _NO_KUBECONFIG
-    rehearsal: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
+    dry_runs: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
 
 
 async def gather(
     facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri, *, host_only: bool
 ) -> None:
-    # One after another: on a loaded node, a busy check would time out its own calls.
+    # The calls are made in turn, because on a loaded node concurrent ones would time out.
     if bus.connected:
-        facts.status = await _ask(read_status(bus))
-        facts.holders = await _ask(Logind(bus).holders())
-        facts.limit = await _ask(Logind(bus).limit())
-        facts.early_connections = await _ask(going_down_early(bus, facts.paths))
-        facts.unit = await _ask(read_unit(bus, facts.paths, layout.kubelet_unit))
+        facts.status = await _result_or_error(read_status(bus))
+        facts.holders = await _result_or_error(Logind(bus).holders())
+        facts.limit = await _result_or_error(Logind(bus).limit())
+        facts.early_connections = await _result_or_error(
+            connections_down_on_poweroff(bus, facts.paths)
+        )
+        facts.unit = await _result_or_error(read_unit(bus, facts.paths, layout.kubelet_unit))
     if layout.runtime_socket:
-        facts.runtime = await _ask(cri.version())
+        facts.runtime = await _result_or_error(cri.version())
     if layout.kubeconfig:
-        facts.credentials = await _ask(client.credentials())
+        facts.credentials = await _result_or_error(client.credentials())
     if layout.kubeconfig and not host_only:
         await _ask_the_cluster(facts, client)
     await _find_the_kubelet(facts, layout)
 
 
 async def _ask_the_cluster(facts: Facts, client: Client) -> None:
-    pods = await _ask(inspect_pods(client))
+    pods = await _result_or_error(inspect_pods(client))
     if isinstance(pods, ApiError):
         facts.api_failure, pods = pods, _NO_API
     if isinstance(pods, NodegraceError):
-        facts.pods = facts.node = facts.rehearsal = pods
+        facts.pods = facts.node = facts.dry_runs = pods
     else:
         facts.pods = pods
-        facts.node = await _ask(inspect_node(client))
-        facts.rehearsal = await _ask(rehearse(client, facts.settings, [each.pod for each in pods]))
+        facts.node = await _result_or_error(inspect_node(client))
+        facts.dry_runs = await _result_or_error(
+            dry_run_requests(client, facts.settings, [each.pod for each in pods])
+        )
     facts.address = client.address
     facts.route_failure = await why_unreachable(client.address)
 
 
 async def _find_the_kubelet(facts: Facts, layout: Layout) -> None:
     paths, unit = facts.paths, facts.unit if isinstance(facts.unit, KubeletUnit) else None
-    argv = _try(lambda: command_line(paths, layout, unit))
+    argv = _call_or_error(lambda: command_line(paths, layout, unit))
     if isinstance(facts.unit, NeedsRootError) and isinstance(argv, HostError):
         argv = facts.unit
-    facts.config = _try(lambda: read_config(paths, parse_flags(known(argv))))
+    facts.config = _call_or_error(lambda: read_config(paths, parse_flags(known(argv))))
     if isinstance(argv, NodegraceError):
         facts.program = facts.minor = facts.complaint = argv
     else:
         facts.program = paths(argv[0])
-        facts.minor = await _ask(minor_version(facts.program))
-        facts.complaint = await _ask(complaint_of(paths, argv, unit.environment if unit else {}))
+        facts.minor = await _result_or_error(minor_version(facts.program))
+        facts.complaint = await _result_or_error(
+            complaint_of(paths, argv, unit.environment if unit else {})
+        )
 
 
-async def _ask(question: Awaitable[T]) -> T | NodegraceError:
+async def _result_or_error(question: Awaitable[T]) -> T | NodegraceError:
     try:
         return await question
     except NodegraceError as error:
         return error
 
 
-def _try(look: Callable[[], T]) -> T | NodegraceError:
+def _call_or_error(look: Callable[[], T]) -> T | NodegraceError:
     try:
         return look()
     except NodegraceError as error:

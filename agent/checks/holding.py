@@ -70,11 +70,11 @@ def time_limit(facts: Facts) -> Verdict:
         f"logind {tense} {seconds(on_disk)} ({where}) of the {seconds(wanted)} wanted, "
         f"so grace periods shrink to {on_disk / wanted:.0%}"
     )
-    if last and _beats_ours(last.file, facts.paths(logind_limit.OURS)):
+    if last and _overrides_ours(last.file, facts.paths(logind_limit.OURS)):
         raise_it = f"In {last.file}, remove InhibitDelayMaxSec or set it to {math.ceil(wanted)}."
         return warn(message, raise_it, _RELOAD_LOGIND)
     return warn(message, _RELOAD)
 
 
-def _beats_ours(file: Path, ours: Path) -> bool:
+def _overrides_ours(file: Path, ours: Path) -> bool:
     return file != ours and file.name >= ours.name  # logind reads drop-ins in order of name

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from agent.checks.facts import Facts
-from agent.checks.verdict import NAMED, Verdict, fail, known, listed, ok, skip, warn
+from agent.checks.verdict import MAX_LISTED, Verdict, fail, known, listed, ok, skip, warn
 from agent.core.errors import NodegraceError
 from agent.core.text import count
 from agent.host.files import read_text
@@ -16,7 +16,7 @@ from agent.host.mounts.table import Mount, read_mounts
 from agent.host.systemd.cgroups import cgroup_version
 
 FIELDS = 6
-SETTING_FROM, REFUSED_FROM = 31, 35  # failCgroupV1 appears, and becomes the default
+SETTING_FROM, REFUSED_FROM = 31, 35  # the kubelets that add failCgroupV1 and default it to true
 MIGRATE = (
     "Mend what cgroup-v2-ready finds, and update old workloads: OpenJDK to 8u372, 11.0.16 or 15, "
     "cAdvisor to 0.43, automaxprocs to 1.5.1.",
@@ -56,7 +56,7 @@ def _refuses_v1(facts: Facts, config: KubeletConfig) -> bool:
 
 
 def _cgroup_mode(facts: Facts) -> str | None:
-    """v2, v1 or hybrid."""
+    """Return v2, v1 or hybrid, or None if no cgroup file system is mounted."""
     if facts.given_mounts is None and cgroup_version(facts.paths) == 2:
         return "v2"
     kinds = {line.point: line.kind for line in _mounts(facts)}  # a later mount hides an earlier
@@ -75,13 +75,13 @@ def ready_for_v2(facts: Facts) -> Verdict:
     if mode == "v2":
         return ok("already on cgroup v2")
     kernel = (read_text(facts.paths.proc / "sys/kernel/osrelease") or "").strip()
-    if lacks := dict(_lacks_for_v2(facts, kernel)):
-        return warn(f"not ready for cgroup v2: {listed(lacks)}", *lacks.values())
+    if missing := dict(_obstacles_to_v2(facts, kernel)):
+        return warn(f"not ready for cgroup v2: {listed(missing)}", *missing.values())
     known(facts.config)
     return ok(f"Linux {kernel}, {' '.join(known(facts.runtime))} and the cgroup driver suit v2")
 
 
-def _lacks_for_v2(facts: Facts, kernel: str) -> Iterator[tuple[str, str]]:
+def _obstacles_to_v2(facts: Facts, kernel: str) -> Iterator[tuple[str, str]]:
     runtime = [facts.runtime] if isinstance(facts.runtime, tuple) else []
     for name, version in [("Linux", kernel), *runtime]:
         if () < _numbers(version) < _numbers(needed := _V2_NEEDS.get(name, "")):
@@ -105,7 +105,7 @@ def mount_table(facts: Facts) -> Verdict:
     ]
     return fail(
         f"{listed(lines)}, not {FIELDS}: that will stop the kubelet from starting",
-        *(f"umount {shlex.quote(line.point)}" for line in odd[:NAMED] if line.point),
+        *(f"umount {shlex.quote(line.point)}" for line in odd[:MAX_LISTED] if line.point),
         "Keep it from being mounted at boot, or give it a source and options with no space.",
     )
 

@@ -16,7 +16,7 @@ from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig, RejectedError
 
-STOPS = "the kubelet will not start"
+NO_START = "the kubelet will not start"
 RENEW = (
     "A kubelet cannot renew a certificate that has expired. Check the host's clock first.",
     "Issue a new one. With kubeadm, on a control-plane node: kubeadm kubeconfig user "
@@ -28,7 +28,7 @@ _SIGNALS = {"memory.available", "allocatableMemory.available", "pid.available"} 
     for disk in ("nodefs", "imagefs", "containerfs")
     for gauge in ("available", "inodesFree")
 }
-# The kubelet cannot start without these. It does without the device manager's.
+# The kubelet cannot start if one of these is corrupt. It survives a corrupt device checkpoint.
 _CHECKPOINTS = ("allocated_pods_state", "actuated_pods_state", "dra_manager_state")
 
 
@@ -36,7 +36,7 @@ def unit(facts: Facts) -> Verdict:
     found = known(facts.unit)
     name = shlex.quote(found.name)
     if found.file_state == "masked":
-        return fail(f"{STOPS}: {name} is masked", f"systemctl unmask {name}")
+        return fail(f"{NO_START}: {name} is masked", f"systemctl unmask {name}")
     if found.stale:
         return warn(
             f"{name} changed on disk, and these checks see it as it was",
@@ -53,23 +53,23 @@ def unit(facts: Facts) -> Verdict:
 def configuration(facts: Facts) -> Verdict:
     config = facts.config
     if isinstance(facts.complaint, str):
-        return fail(f"{STOPS}. It says: {facts.complaint}", *_remedy(facts, facts.complaint))
+        return fail(f"{NO_START}. It says: {facts.complaint}", *_remedy(facts, facts.complaint))
     if isinstance(config, RejectedError) and facts.complaint is not None:
-        return fail(f"{STOPS}: {config.message}", config.hint)
+        return fail(f"{NO_START}: {config.message}", config.hint)
     known(facts.complaint)
     sources = config.sources if isinstance(config, KubeletConfig) else []
     version = f" 1.{facts.minor}" if isinstance(facts.minor, int) else ""
     return ok(f"the kubelet{version} accepts {listed([*sources, 'its flags'])}")
 
 
-def part_of_verdict(subject: str, pattern: str) -> Callable[[Facts], Verdict]:
-    """For an id that programs rely on, and that the kubelet's own verdict now decides."""
+def complaint_about(subject: str, pattern: str) -> Callable[[Facts], Verdict]:
+    """Make a check that fails if the kubelet's complaint about its settings matches `pattern`."""
 
     def diagnosis(facts: Facts) -> Verdict:
         if (complaint := known(facts.complaint)) is None:
             return ok(f"the kubelet accepts its {subject}")
         if re.search(pattern, complaint, re.IGNORECASE):
-            return fail(f"{STOPS}: see kubelet-config", *_remedy(facts, complaint))
+            return fail(f"{NO_START}: see kubelet-config", *_remedy(facts, complaint))
         return skip("the kubelet has another complaint first")
 
     return diagnosis
@@ -91,15 +91,15 @@ def _remedy(facts: Facts, complaint: str) -> list[str]:
 
 
 def late_settings(facts: Facts) -> Verdict:
-    """The kubelet reads these after its validation, so its verdict does not cover them."""
+    """Check settings that the kubelet reads after its validation, and so never complains of."""
     config = known(facts.config)
     for key in ("evictionHard", "evictionSoft"):
         if unknown := sorted(_signals(config, key) - _SIGNALS):
             fix = f"In {config.where(key)}, use one of {', '.join(sorted(_SIGNALS))}."
-            return fail(f"{STOPS}: {key} has the unknown signal {listed(unknown)}", fix)
+            return fail(f"{NO_START}: {key} has the unknown signal {listed(unknown)}", fix)
     if bare := _signals(config, "evictionSoft") - _signals(config, "evictionSoftGracePeriod"):
         fix = f"Give each a time under evictionSoftGracePeriod in {config.where('evictionSoft')}."
-        return fail(f"{STOPS}: evictionSoft has no grace period for {listed(sorted(bare))}", fix)
+        return fail(f"{NO_START}: evictionSoft has no grace period for {listed(sorted(bare))}", fix)
     resolver = config.values.get("resolvConf")
     if resolver and not os.path.lexists(facts.paths(str(resolver))):
         fix = f"In {config.where('resolvConf')}, name a file that exists, such as /etc/resolv.conf."
@@ -111,7 +111,7 @@ def _signals(config: KubeletConfig, key: str) -> set[str]:
     given = config.values.get(key) or {}
     if isinstance(given, dict):
         return set(map(str, given))
-    return set(re.findall(r"([\w.]+)[<=]", str(given)))  # as a flag gives them
+    return set(re.findall(r"([\w.]+)[<=]", str(given)))  # a flag has the form a<1,b<2
 
 
 def checkpoints(facts: Facts) -> Verdict:
@@ -121,7 +121,7 @@ def checkpoints(facts: Facts) -> Verdict:
             if (text := read_text(file)) is not None:
                 json.loads(text).keys()
         except (ValueError, AttributeError):
-            return fail(f"{STOPS}: {file} is corrupt", _remove(file))
+            return fail(f"{NO_START}: {file} is corrupt", _remove(file))
     return ok(f"the checkpoints in {root} can be read")
 
 
@@ -140,27 +140,27 @@ def cpu_manager(facts: Facts) -> Verdict:
         f"{key}.cpu" in config.values or "cpu=" in str(config.values.get(key))
         for key in ("kubeReserved", "systemReserved")
     )
-    lacks = None if reserved else "reservedSystemCPUs, or cpu under kubeReserved"
-    return _manager(config, "cpu", ("none", "static"), lacks)
+    missing = None if reserved else "reservedSystemCPUs, or cpu under kubeReserved"
+    return _manager(config, "cpu", ("none", "static"), missing)
 
 
 def memory_manager(facts: Facts) -> Verdict:
     config = known(facts.config)
-    lacks = None if config.values.get("reservedMemory") else "reservedMemory"
-    return _manager(config, "memory", ("None", "Static"), lacks)
+    missing = None if config.values.get("reservedMemory") else "reservedMemory"
+    return _manager(config, "memory", ("None", "Static"), missing)
 
 
 def _manager(
-    config: KubeletConfig, name: str, policies: tuple[str, str], lacks: str | None
+    config: KubeletConfig, name: str, policies: tuple[str, str], missing: str | None
 ) -> Verdict:
-    """`lacks` is what the second of the `policies` would need, and does not have."""
+    """`policies` are the default and the static one. `missing` names what static still needs."""
     key = f"{name}ManagerPolicy"
     policy = config.values.get(key, policies[0])
     if policy not in policies:
         fix = f"In {config.where(key)}, set it to one of {', '.join(policies)}."
-        return fail(f"{STOPS}: {key} is {policy!r}", fix)
-    if policy == policies[1] and lacks:
-        return fail(f"{STOPS}: {key} is {policy}, with nothing reserved", f"Set {lacks}.")
+        return fail(f"{NO_START}: {key} is {policy!r}", fix)
+    if policy == policies[1] and missing:
+        return fail(f"{NO_START}: {key} is {policy}, with nothing reserved", f"Set {missing}.")
     return _checkpoint(config.root / f"{name}_manager_state", key, policy)
 
 
@@ -171,18 +171,18 @@ def _checkpoint(file: Path, key: str, policy: str) -> Verdict:
     try:
         saved = json.loads(text)["policyName"]
     except (ValueError, TypeError):
-        return fail(f"{STOPS}: {file} is corrupt", remove)
+        return fail(f"{NO_START}: {file} is corrupt", remove)
     except KeyError:
         return skip(f"{file} is in a format that this release does not know")
     if saved == policy:
         return ok(f"{key} is {policy}, as in its checkpoint")
     return fail(
-        f"{STOPS}: {key} is {policy}, but {file} has {saved}",
+        f"{NO_START}: {key} is {policy}, but {file} has {saved}",
         remove,
         f"Or set {key} back to {saved}.",
     )
 
 
 def _remove(file: Path) -> str:
-    """A running kubelet would write the file again."""
+    """Say how to remove a checkpoint, which a running kubelet would write again."""
     return f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(file))}"

@@ -14,7 +14,7 @@ from agent.core.settings import BY_PRIORITY, CRITICAL, TOTAL, Band, Settings
 from agent.core.values import MAX_SECONDS
 
 _ROUNDS = 10
-_PLAN_IT = "For a planned reboot use 'nodegrace reboot', which waits for Jobs and cuts no grace."
+_USE_REBOOT = "For a planned reboot use 'nodegrace reboot', which waits for Jobs and cuts no grace."
 
 
 def grace(facts: Facts) -> Verdict:
@@ -29,18 +29,18 @@ def grace(facts: Facts) -> Verdict:
     if (bands := _bands_that_fit(pods, facts.settings)) != facts.settings.bands:
         fix += [_advice(bands)] if sum(band.seconds for band in bands) <= MAX_SECONDS else []
         fix += ["Lower terminationGracePeriodSeconds where a pod needs less than it asks for."]
-    return warn(f"the plan cuts the grace of {listed(cut)}", *fix, _PLAN_IT)
+    return warn(f"the plan cuts the grace of {listed(cut)}", *fix, _USE_REBOOT)
 
 
 def jobs(facts: Facts) -> Verdict:
     pods = (each.pod for each in known(facts.pods))
     if running := [pod.ref for pod in pods if pod.controller == "Job" and not pod.status.finished]:
-        return warn(f"a shutdown now would interrupt the Jobs of {listed(running)}", _PLAN_IT)
+        return warn(f"a shutdown now would interrupt the Jobs of {listed(running)}", _USE_REBOOT)
     return ok("no Job is running")
 
 
 def _bands_that_fit(pods: Sequence[Pod], settings: Settings) -> tuple[Band, ...]:
-    # In rounds, since a longer band also lengthens the later steps' floors.
+    # A longer band also reserves more time for its later steps, so one round may not be enough.
     for _ in range(_ROUNDS):
         short = dict.fromkeys(settings.bands, 0)
         for pod, band, given in make_plan(pods, settings).cuts():
@@ -83,7 +83,7 @@ def order(facts: Facts) -> Verdict:
         return skip("draining is off")
     plan = make_plan([each.pod for each in details], settings)
     turn = {pod.uid: number for number, step in enumerate(plan.steps) for pod in step.pods}
-    # What each pod says that it is, whether or not the plan believes it.
+    # Trusting each pod's namespace gives the role that it claims, which the plan may not grant.
     claims = {d.pod.uid: role_of(d.pod, settings.rules, [d.pod.namespace]) for d in details}
     users = {
         Role.STORAGE: [each.pod for each in details if each.pod.persistent],

@@ -1,4 +1,4 @@
-"""The two questions, and the diagnoses that answer each, by id."""
+"""Every check by its id, under the question that it helps to answer."""
 
 from collections.abc import Callable
 
@@ -15,9 +15,9 @@ COMING_BACK: dict[str, Callable[[Facts], Verdict]] = {
     "kubelet-config": kubelet.configuration,
     "cpu-manager": kubelet.cpu_manager,
     "memory-manager": kubelet.memory_manager,
-    "cfs-period": kubelet.part_of_verdict("CFS period", r"CFSQuotaPeriod.*must be"),
-    "topology": kubelet.part_of_verdict("topology settings", "topologyManager"),
-    "feature-gates": kubelet.part_of_verdict("feature gates", r"feature[ -]?gate|is locked"),
+    "cfs-period": kubelet.complaint_about("CFS period", r"CFSQuotaPeriod.*must be"),
+    "topology": kubelet.complaint_about("topology settings", "topologyManager"),
+    "feature-gates": kubelet.complaint_about("feature gates", r"feature[ -]?gate|is locked"),
     "late-settings": kubelet.late_settings,
     "checkpoints": kubelet.checkpoints,
     "client-certificate": kubelet.certificate,
@@ -31,7 +31,7 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "settings": holding.settings,
         "lock": holding.lock,
         "logind-limit": holding.time_limit,
-        "kubelet-lock": takeover.rival_lock,
+        "kubelet-lock": takeover.kubelet_lock,
         "api": reach.api,
         "permissions": reach.permissions,
         "route": reach.route,

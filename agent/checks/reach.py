@@ -29,7 +29,7 @@ def api(facts: Facts) -> Verdict:
 
 
 def permissions(facts: Facts) -> Verdict:
-    results = known(facts.rehearsal)
+    results = known(facts.dry_runs)
     if refused := {name: error for name, error in results.items() if _forbidden(error)}:
         first = next(iter(refused.values()))
         return fail(f"not allowed to {listed(refused)}: {first}", _RIGHTS)

@@ -1,4 +1,4 @@
-"""The alpha taint keys. Kubernetes renamed them in 1.9, and migrated nothing."""
+"""Find the alpha taint keys, which Kubernetes 1.9 renamed without updating any object."""
 
 import json
 import shlex
@@ -14,17 +14,17 @@ RENAMED = {
     "node.alpha.kubernetes.io/notReady": "node.kubernetes.io/not-ready",
 }
 _EVICTS = "NoExecute"
-_ADMISSION_SECONDS = 300  # the API server adds this toleration to a pod that has none
+_ADMISSION_SECONDS = 300  # in the toleration that the API server adds to a pod with none
 
 
 def old_tolerations(facts: Facts) -> Verdict:
-    stale = [(each, old) for each in known(facts.pods) for old in _unmatched(each)]
+    stale = [(each, old) for each in known(facts.pods) for old in _without_current_key(each)]
     if not stale:
         return ok("no pod relies on a toleration of an alpha taint")
     names = listed(dict.fromkeys(each.pod.ref for each, _ in stale))
     return warn(
         f"only the alpha taint keys, which nothing sets any more, are tolerated by {names}",
-        *dict.fromkeys(_mend(each, old) for each, old in stale),
+        *dict.fromkeys(_fix_for(each, old) for each, old in stale),
     )
 
 
@@ -39,12 +39,12 @@ def old_taints(facts: Facts) -> Verdict:
 
 
 def toleration_of(details: PodDetails, key: str) -> Toleration | None:
-    """The one that decides when a taint with this key evicts the pod: the first that matches."""
+    """Return the first matching toleration, which decides when this taint evicts the pod."""
     matching = (t for t in details.tolerations if t.key in ("", key) and t.effect in ("", _EVICTS))
     return next(matching, None)
 
 
-def _unmatched(details: PodDetails) -> Iterator[Toleration]:
+def _without_current_key(details: PodDetails) -> Iterator[Toleration]:
     for old in details.tolerations:
         if old.key in RENAMED and old.effect in ("", _EVICTS):
             new = toleration_of(details, RENAMED[old.key])
@@ -52,7 +52,7 @@ def _unmatched(details: PodDetails) -> Iterator[Toleration]:
                 yield old
 
 
-def _mend(details: PodDetails, old: Toleration) -> str:
+def _fix_for(details: PodDetails, old: Toleration) -> str:
     pod, key = details.pod, RENAMED[old.key]
     kubectl = ["kubectl", "-n", pod.namespace]
     if pod.static:

@@ -11,7 +11,7 @@ _OFF = {TOTAL: "0s", CRITICAL: "0s"}
 _APPLY = "systemctl restart kubelet && systemctl reload nodegrace"
 
 
-def rival_lock(facts: Facts) -> Verdict:
+def kubelet_lock(facts: Facts) -> Verdict:
     if "kubelet" not in known(facts.holders):
         return ok("the kubelet holds no shutdown lock of its own")
     message = (

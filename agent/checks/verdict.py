@@ -1,4 +1,4 @@
-"""What a diagnosis says, and how a list of them is run."""
+"""The result of a check, and the function that runs a set of checks."""
 
 import enum
 from collections.abc import Callable, Collection, Mapping
@@ -8,7 +8,7 @@ from typing import TypeVar
 from agent.core.errors import NodegraceError
 from agent.core.text import some_of
 
-NAMED = 10
+MAX_LISTED = 10
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Status(enum.StrEnum):
 class Verdict:
     status: Status
     message: str
-    fix: tuple[str, ...] = ()  # a step or a command a line
+    fix: tuple[str, ...] = ()  # each item is one step or one command
 
 
 def ok(message: str) -> Verdict:
@@ -44,7 +44,7 @@ def skip(message: str, *fix: str) -> Verdict:
 
 
 def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str, Verdict]:
-    """A diagnosis that raises, for want of a fact, is skipped with the reason."""
+    """Run each check. One that raises because a fact is unknown is skipped, with the reason."""
     verdicts = {}
     for name, diagnosis in diagnoses.items():
         try:
@@ -55,11 +55,11 @@ def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str
 
 
 def known(fact: T | NodegraceError) -> T:
-    """A fact that could not be learned is kept as the error that says why."""
+    """Return the fact, or raise the error that kept it from being learned."""
     if isinstance(fact, NodegraceError):
         raise fact
     return fact
 
 
 def listed(names: Collection[str]) -> str:
-    return some_of(list(names), NAMED)
+    return some_of(list(names), MAX_LISTED)

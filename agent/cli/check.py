@@ -80,7 +80,7 @@ def _print_answer(question: str, verdicts: dict[str, Verdict]) -> None:
 
 
 def _print_fixes(verdicts: dict[str, Verdict]) -> None:
-    """Outside the table, which would fold a command and spoil it for pasting."""
+    """Print the fixes below the table, where a command is not folded and so can be pasted."""
     names = defaultdict(list)
     for status in _STYLES:
         for name, verdict in verdicts.items():

@@ -26,7 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
     elif arguments.node:
         raise InputError("--node chooses from a dump", "Give one with --pods.")
     else:
-        # Not at the top: planning for a dump needs none of the adapters.
+        # This is imported late because it loads every adapter, and a dump needs none of them.
         from agent.cli.survey import survey
 
         try:

@@ -19,7 +19,7 @@ class Trait(enum.StrEnum):
     XTABLES_LOCK = "xtables-lock"
     OPEN_VSWITCH = "open-vswitch"
     HOST_NETWORK = "host-network"
-    NETWORK_ADMIN = "network-admin"  # of the host's network
+    NETWORK_ADMIN = "network-admin"  # it has NET_ADMIN or NET_RAW on the host's network
     SHARED_MOUNTS = "shared-mounts"
     DEVICES = "devices"
     RELAYS_API = "relays-api"  # it listens on the address in the kubelet's kubeconfig
@@ -42,19 +42,19 @@ class Pod:
     name: str
     uid: str
     priority: int = 0
-    grace: int | None = None  # None: the spec has none
-    controller: str | None = None  # its kind
+    grace: int | None = None  # None if the spec sets no grace period
+    controller: str | None = None  # the controller's kind, such as ReplicaSet
     static_uid: str | None = None  # a static pod's UID on the node; `uid` is its mirror's
     pinned: bool = False  # a replacement would land here again, cordon or not
     restarts: bool = True  # its restartPolicy is Always
     host_access: bool = False
     csi_plugin: bool = False
     persistent: bool = False  # it has persistent volumes
-    own_stop_signal: bool = False  # its spec overrides the image's
+    own_stop_signal: bool = False  # its spec overrides the image's stop signal
     role_claim: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     sidecars: tuple[str, ...] = ()  # in starting order
-    in_api: bool = True  # False: only the runtime knows of it
+    in_api: bool = True  # False if only the runtime knows of it
     status: PodStatus = field(default_factory=PodStatus)
     held: bool = False  # it asks a planned reboot to wait for it
     traits: tuple[Trait, ...] = ()
@@ -107,7 +107,7 @@ class Container:
 
 
 def with_api_relay(pods: Iterable[Pod], uid: str | None) -> list[Pod]:
-    """`uid` is that of the pod which was found listening on the API server's address."""
+    """Mark the pod with this UID as the one that listens on the API server's address."""
     return [
         replace(pod, traits=(*pod.traits, Trait.RELAYS_API)) if pod.local_uid == uid else pod
         for pod in pods
@@ -122,7 +122,7 @@ def join_pod_lists(from_api: Iterable[Pod], from_runtime: Iterable[Pod]) -> list
     """
     sandboxes = {pod.local_uid: pod for pod in from_runtime}
     joined: dict[str, Pod] = {}
-    # With no sandbox to decide, a UID beats a claim to it, and kube-system beats a tenant.
+    # The first pod with a UID keeps it, so mirrors come last, and kube-system's before tenants'.
     for pod in sorted(from_api, key=lambda pod: (pod.static, pod.namespace != "kube-system")):
         sandbox = sandboxes.get(pod.local_uid)
         forged = pod.static and (pod.local_uid in joined or (sandbox and sandbox.ref != pod.ref))

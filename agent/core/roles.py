@@ -9,7 +9,7 @@ from agent.core.pods import Pod, Trait
 
 
 class Role(enum.StrEnum):
-    """In stopping order."""
+    """The members are in the order in which they stop."""
 
     WORKLOAD = "workload"
     SERVICE = "service"
@@ -43,7 +43,7 @@ class Rule:
 
 _GATEWAYS = ("share-manager", *(f"rook-ceph-{name}" for name in ("mds", "rgw", "nfs", "nvmeof")))
 _ROOK = (*_GATEWAYS[1:], *(f"rook-ceph-{name}" for name in ("osd", "mon", "mgr", "*-mirror")))
-# For the vendors whose pods' structure shows too little, or would mislead.
+# Labels decide for the vendors whose pod specs show no role, or would suggest the wrong one.
 _BY_LABEL = [
     (Role.STORAGE, "longhorn.io/component", "instance-manager share-manager"),
     (Role.STORAGE, "app", " ".join(_ROOK)),
@@ -82,8 +82,9 @@ _BY_TRAIT = {
 }
 _LOAD_BALANCERS = ("nginx", "haproxy", "envoy", "keepalived", "kube-vip")
 
-GATEWAY, ON_VOLUMES = -2, -1  # storage pods that need the others
-API_RELAY = 1  # a network pod that needs no other
+# These are ranks within a role. The default is 0, and a lower rank stops earlier.
+GATEWAY, ON_VOLUMES = -2, -1  # these storage pods depend on the other storage pods
+API_RELAY = 1  # the other network pods reach the API server through this one
 API_SERVER, ETCD = 1, 2
 _CONTROL_PLANE_RANKS = {
     "kube-scheduler": 0,
@@ -112,7 +113,7 @@ def role_and_reason(
 def _roles_that_fit(
     pod: Pod, rules: Iterable[Rule], *, trusted: bool
 ) -> Iterator[tuple[Role, str]]:
-    """The strongest evidence first."""
+    """Yield each role that fits the pod, with its reason. The strongest evidence comes first."""
     if trusted and pod.role_claim in IN_ORDER:
         yield Role(str(pod.role_claim)), "its annotation"
     for number, rule in enumerate(rules):
@@ -135,13 +136,13 @@ def _roles_that_fit(
 
 
 def _relays_api(pod: Pod) -> bool:
-    """A dump does not show who listens, but a static load balancer has hardly another job."""
+    """A dump does not show listening ports, so a static load balancer is taken for the relay."""
     balances = pod.static and any(name in pod.name for name in _LOAD_BALANCERS)
     return Trait.RELAYS_API in pod.traits or (balances and Trait.HOST_NETWORK in pod.traits)
 
 
 def rank_in_role(pod: Pod, role: Role) -> int:
-    """The pods of one role stop rank by rank."""
+    """Among the pods of one role, a lower rank stops earlier."""
     if role is Role.CONTROL_PLANE:
         return control_plane_rank(pod) or 0
     if role is Role.STORAGE:

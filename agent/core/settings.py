@@ -13,7 +13,7 @@ from agent.core.roles import IN_ORDER, Role, Rule
 from agent.core.text import seconds
 
 MAX_BYTES = 64 * 1024
-MARGIN = 15.0  # on top of the total, to pay for latency
+MARGIN = 15.0  # the host may be held this much longer than the total, to allow for slow calls
 DEFAULT_TOTAL = 120.0
 
 TOTAL = "shutdownGracePeriod"
@@ -52,9 +52,9 @@ class Settings:
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
     replacement_wait: float = 30
-    keep_graces: bool = False  # for a planned reboot's shutdown: each step is guaranteed its own
+    keep_graces: bool = False  # each step is guaranteed its pods' graces, after a planned reboot
     max_unavailable: int | None = None
-    notices: dict[str, str] = field(default_factory=dict, hash=False)  # by source, its endpoint
+    notices: dict[str, str] = field(default_factory=dict, hash=False)  # each cloud's endpoint
 
     @property
     def total(self) -> float:
@@ -66,11 +66,11 @@ class Settings:
 
     @property
     def wanted(self) -> float:
-        """The longest that the host may be held."""
+        """The longest that the host may be held, and so the delay wanted from logind."""
         return self.total + MARGIN
 
     def unhurried(self) -> "Settings":
-        """With bands so long that no deadline of a planned request comes near their end."""
+        """Return a copy whose bands are too long to cut any grace before a request's deadline."""
         endless = 10 * values.MAX_SECONDS
         return replace(self, bands=tuple(replace(band, seconds=endless) for band in self.bands))
 

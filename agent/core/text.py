@@ -15,7 +15,7 @@ def seconds(value: float) -> str:
 
 
 def duration(value: float) -> str:
-    """In whole seconds, as Go writes it, for times that can be long."""
+    """Format a time that may be long in whole seconds, such as 1h2m3s."""
     minutes, rest = divmod(max(0, round(value)), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"

@@ -27,7 +27,7 @@ def duration(key: str, value: object) -> float:
         raise wrong(key, value, "a duration with its unit and no spaces, such as 90s or 2m30s")
     try:
         seconds: float = durationpy.from_str(spelled).total_seconds()
-    except ValueError:  # out of its range
+    except ValueError:  # too long for a timedelta
         seconds = float("inf")
     if seconds > MAX_SECONDS:
         raise wrong(key, value, "at most 24h")
@@ -47,7 +47,7 @@ def flag(key: str, value: object) -> bool:
 
 
 def integer(key: str, value: object, low: int, high: int) -> int:
-    if isinstance(value, float) and value.is_integer():  # as templates write them
+    if isinstance(value, float) and value.is_integer():  # some templates write 60 as 60.0
         value = int(value)
     if isinstance(value, MisleadingNumber):
         hint = "Write it with no leading zero or colon."
@@ -64,7 +64,7 @@ def text(key: str, value: object) -> str:
 
 
 def reason(value: str | None) -> str:
-    """It goes into the journal, the report and the hooks' environment."""
+    """Validate --reason, which goes into the journal, the report and the hooks' environment."""
     if value and (len(value) > 500 or not value.isprintable()):
         raise wrong("--reason", value, "one line of at most 500 characters")
     return value or ""
@@ -83,14 +83,14 @@ def choice(key: str, value: object, choices: Collection[str]) -> str:
 
 
 def entries(key: str, value: object) -> Iterator[tuple[str, Any]]:
-    """The items of a list, each with the key to blame."""
+    """Yield each item of a list, with its name for an error message, such as roles[0]."""
     if not isinstance(value, list):
         raise wrong(key, value, "a list, each entry on a line that starts with '- '")
     return ((f"{key}[{index}]", item) for index, item in enumerate(value))
 
 
 def mapping(key: str, value: object, known: Collection[str] | None = None) -> dict[str, Any]:
-    """A mapping without its empty values. With `known`, any other key is an error."""
+    """Return a mapping without its null values. With `known`, any other key is an error."""
     if not isinstance(value, dict):
         raise wrong(key or "its content", value, "lines of the form 'key: value'")
     for name in value:

@@ -9,7 +9,7 @@ from agent.host.systemd.cgroups import cgroup_version
 
 
 def load_settings(paths: Paths, given: Path | None) -> Settings:
-    """The default file may be absent. One that the user named may not."""
+    """A missing default file gives the defaults. A missing file named by --config is an error."""
     file = given or paths.etc / "config.yaml"
     try:
         with file.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""Read and write the host's files. Writes are whole and off the event loop: a disk can hang."""
+"""Read and write the host's files. Writes are atomic, and in a thread since a disk can hang."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ def write_atomically(file: Path, data: bytes, mode: int = 0o644) -> None:
 
 
 class Writer:
-    """Runs writes in a thread, one at a time. Of those waiting for a file, the newest wins."""
+    """Runs writes in a thread, one at a time. A newer write to a file replaces a waiting one."""
 
     def __init__(self) -> None:
         # This loads structlog, which is too slow for the code that takes the lock at start-up.
@@ -63,7 +63,7 @@ class Writer:
 
 
 def read_text(file: Path) -> str | None:
-    """None if there is no such file."""
+    """Return None if there is no such file."""
     try:
         return file.read_text(errors="replace")
     except FileNotFoundError:

@@ -7,11 +7,11 @@ from agent.host.paths import Paths
 from agent.system.processes import run_command
 
 _FLAGS = ("/run/reboot-required", "/var/run/reboot-required", "/run/nodegrace/reboot-required")
-_ASK_WAIT = 120.0
+_TIMEOUT = 120.0
 
 
 def is_flagged(paths: Paths) -> bool:
-    """By Debian's flag file, or by the last answer of `needs-restarting`, which is slow to ask."""
+    """Look for Debian's flag file, or ours, which saves a slow answer of `needs-restarting`."""
     return any(paths(name).exists() for name in _FLAGS)
 
 
@@ -23,7 +23,7 @@ async def is_required(paths: Paths) -> bool:
         if paths("/etc/redhat-release").exists():
             raise HostError("cannot tell whether a reboot is required", "Install dnf-utils.")
         return False
-    done = await run_command([str(program), "-r"], _ASK_WAIT)
+    done = await run_command([str(program), "-r"], _TIMEOUT)
     # It exits 1 both for "required" and for a failure of dnf's.
     if done.status not in (0, 1) or (done.status and b"Error" in done.stderr):
         raise HostError(f"needs-restarting failed: {done.output}")

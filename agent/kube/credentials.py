@@ -31,18 +31,18 @@ class Credentials:
     node_name: str | None = None  # from the client certificate
     expires: float = math.inf  # since the epoch
     certificate_ends: float | None = None  # since the epoch
-    stamps: dict[Path, int] = field(default_factory=dict)
+    mtimes: dict[Path, int] = field(default_factory=dict)
 
     def stale(self) -> bool:
         """Whether the token is about to expire, or a file has been rotated."""
         try:
-            changed = any(file.stat().st_mtime_ns != stamp for file, stamp in self.stamps.items())
+            changed = any(file.stat().st_mtime_ns != mtime for file, mtime in self.mtimes.items())
         except OSError:
-            return False  # in mid-rotation, and what we have may still work
+            return False  # a file is being rotated, and the loaded credentials may still work
         return changed or time.time() > self.expires - 30
 
     def read(self, file: Path) -> bytes:
-        self.stamps[file] = file.stat().st_mtime_ns
+        self.mtimes[file] = file.stat().st_mtime_ns
         return file.read_bytes()
 
 
@@ -64,13 +64,16 @@ async def _load(kubeconfig: Path) -> Credentials:
     cluster = _named(document, "cluster", context["cluster"])
     user = _named(document, "user", context["user"])
 
-    def material(entry: dict[str, Any], key: str) -> bytes:
+    def inline_or_file(entry: dict[str, Any], key: str) -> bytes:
         if inline := entry.get(f"{key}-data"):
             return base64.b64decode(inline)
         return found.read(kubeconfig.parent / entry[key]) if entry.get(key) else b""
 
-    certificate, key = material(user, "client-certificate"), material(user, "client-key")
-    found.token = user.get("token") or material(user, "tokenFile").decode().strip() or None
+    certificate, key = (
+        inline_or_file(user, "client-certificate"),
+        inline_or_file(user, "client-key"),
+    )
+    found.token = user.get("token") or inline_or_file(user, "tokenFile").decode().strip() or None
     if user.get("exec"):
         issued = await _run_plugin(user["exec"], kubeconfig.parent)
         found.token = issued.get("token")
@@ -86,7 +89,7 @@ async def _load(kubeconfig: Path) -> Credentials:
         name = str(own.subject.native.get("common_name"))
         found.node_name = name.removeprefix(_NODE_PREFIX) if name.startswith(_NODE_PREFIX) else None
         found.certificate_ends = own.not_valid_after.timestamp()
-    found.tls = _tls(material(cluster, "certificate-authority"), certificate, key)
+    found.tls = _tls(inline_or_file(cluster, "certificate-authority"), certificate, key)
     if cluster.get("insecure-skip-tls-verify"):
         found.tls.check_hostname = False
         found.tls.verify_mode = ssl.CERT_NONE
@@ -108,7 +111,7 @@ def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
     else:
         context.load_default_certs()
     if certificate:
-        # ssl wants a file, and a key should not reach a disk.
+        # ssl loads a key only from a file, and a file in memory keeps the key off the disk.
         with os.fdopen(os.memfd_create("client-certificate"), "wb", buffering=0) as memory:
             memory.write(certificate + b"\n" + key)
             context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password="")
@@ -116,7 +119,7 @@ def _tls(authority: bytes, certificate: bytes, key: bytes) -> ssl.SSLContext:
 
 
 def _first_certificate(chain: bytes) -> Any:
-    """The kubelet's file may also hold its issuers and its key."""
+    """Return the client's own certificate. The PEM may also hold its issuers and its key."""
     blocks = pem.unarmor(chain, multiple=True) if chain else ()
     der = next((data for kind, _, data in blocks if kind == "CERTIFICATE"), None)
     return der and x509.Certificate.load(der)

@@ -63,7 +63,7 @@ def _template(item: dict[str, Any], pod: Pod) -> str | None:
     if pod.controller not in ("ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"):
         return None  # a Job's template cannot be changed, and an operator's is not known
     name = next(o["name"] for o in item["metadata"]["ownerReferences"] if o.get("controller"))
-    # The kubelet may not read a ReplicaSet, but a Deployment names each by its template's hash.
+    # The kubelet may not read ReplicaSets, but each is named DEPLOYMENT-HASH by its Deployment.
     suffix = f"-{pod.labels.get('pod-template-hash')}"
     if pod.controller == "ReplicaSet" and name.endswith(suffix):
         return f"deployment/{name.removesuffix(suffix)}"

@@ -28,7 +28,7 @@ _PERSISTENT = {"persistentVolumeClaim", "ephemeral", "csi", "nfs", "iscsi", "fc"
 _PERSISTENT |= {"flexVolume", "glusterfs", "portworxVolume", "cinder", "vsphereVolume"}
 _PERSISTENT |= {"awsElasticBlockStore", "gcePersistentDisk", "azureDisk", "azureFile"}
 _BY_HOST_PATH = {
-    Trait.CNI_FOLDERS: re.compile(r"/cni(/|$)"),  # k3s and the clouds each have a prefix
+    Trait.CNI_FOLDERS: re.compile(r"/cni(/|$)"),  # k3s and the clouds keep it under other folders
     Trait.XTABLES_LOCK: re.compile(r"/xtables\.lock$"),
     Trait.OPEN_VSWITCH: re.compile(r"^(/var)?/(run|etc|lib)/openvswitch(/|$)"),
 }
@@ -98,7 +98,7 @@ def parse_pod(item: object) -> Pod:
         priority=_get(item, "spec.priority", int, by_class),
         grace=_get(item, "spec.terminationGracePeriodSeconds", int, None),
         controller=_get(owners[0], "kind", str, None) if owners else None,
-        # It becomes part of a path.
+        # Anyone can write this annotation, and it becomes part of a path, so it is sanitised.
         static_uid=None if mirror is None else re.sub(r"[^\w-]", "_", mirror),
         pinned=_pinned(item),
         restarts=_get(item, "spec.restartPolicy", str, "Always") == "Always",
@@ -124,7 +124,7 @@ def _traits(item: Json, host_paths: list[str], containers: list[Json]) -> Iterat
     yield from (trait for trait, rule in _BY_HOST_PATH.items() if any(map(rule.search, paths)))
     if _get(item, "spec.hostNetwork", bool, False):
         yield Trait.HOST_NETWORK
-        # An init container's do not count, since it has long exited.
+        # An init container's capabilities do not count, since it has exited.
         lists: Iterator[list[object]] = (
             _get(c, "securityContext.capabilities.add", list, [])
             for c in _each(item, "spec.containers")
@@ -170,7 +170,7 @@ def _status(item: Json) -> PodStatus:
 
 
 def _pinned(item: Json) -> bool:
-    # A template that names the node passes by the scheduler, and so by the cordon too.
+    # A pod whose template sets nodeName bypasses the scheduler, and so ignores a cordon.
     managers = _each(item, "metadata.managedFields")
     if any("f:nodeName" in _get(manager, "fieldsV1.f:spec", dict, {}) for manager in managers):
         return True

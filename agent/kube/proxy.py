@@ -18,5 +18,5 @@ def _matches(entry: str, host: str, port: int) -> bool:
     with contextlib.suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)
     name = entry.removesuffix(f":{port}").strip("[]").removeprefix("*")
-    # A leading dot stands for subdomains alone.
+    # An entry with a leading dot matches subdomains, but not the domain itself.
     return entry == "*" or host == name or host.endswith(f".{name.removeprefix('.')}")

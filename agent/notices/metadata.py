@@ -16,10 +16,10 @@ _MAX_BYTES = 1024 * 1024
 @dataclass(frozen=True)
 class Notice:
     reason: str
-    due: float  # since the epoch
+    due: float  # seconds since the epoch
 
 
-# Gives every notice that stands. One that it no longer gives has been withdrawn.
+# A reader returns all current notices. A notice that it no longer returns has been withdrawn.
 Reader = Callable[[], Awaitable[list[Notice]]]
 
 
@@ -36,12 +36,12 @@ class Answer:
 
 
 class Metadata:
-    """It uses no proxy and follows no redirect, since the service is on the link."""
+    """A client that uses no proxy and follows no redirect, since the service is link-local."""
 
     def __init__(self, session: aiohttp.ClientSession, endpoint: str) -> None:
         self._session, self._endpoint = session, (endpoint or DEFAULT_ENDPOINT).rstrip("/")
 
-    async def ask(
+    async def fetch(
         self, path: str, headers: Mapping[str, str], method: str = "GET", wait: float = TIMEOUT
     ) -> Answer:
         url, limit = self._endpoint + path, aiohttp.ClientTimeout(total=wait, connect=TIMEOUT)
@@ -66,8 +66,8 @@ class Metadata:
 
 
 @contextlib.contextmanager
-def understanding() -> Iterator[None]:
-    """An answer that cannot be understood must not pass for one with no notice."""
+def parsing_errors() -> Iterator[None]:
+    """Raise MetadataError for a malformed answer, so that it is not taken for a withdrawal."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

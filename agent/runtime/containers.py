@@ -1,4 +1,4 @@
-"""Stop containers: by their processes where that is quicker and as right, and else through CRI."""
+"""Stop containers by signalling their processes, or through CRI where that is not possible."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class Containers:
         self.cri.close()
 
     async def prepare(self) -> None:
-        """Learn while idle what a drain would otherwise have to ask a busy runtime."""
+        """List the containers and their stop signals now, since the runtime is slow in a drain."""
         self._tracker.forget_exited()
         await self._tracker.refresh()
         images = {t.listed.image for t in self._tracker.tracked.values() if t.process} - {""}
@@ -51,19 +51,19 @@ class Containers:
         await run_prestop(self.cri, listed, pod.status.address, seconds, ran_for)
 
     def signal(self, container: Container, *, guess: bool = False) -> bool:
-        """Send its stop signal now, if we can. With `guess`, SIGTERM stands in for an unknown."""
+        """Return whether the stop signal was sent. With `guess`, an unknown one is SIGTERM."""
         tracked = self._tracker.tracked[container.id]
         number = self._stop_signals.get(tracked.listed.image) or (guess and signal.SIGTERM)
         if not tracked.process or not number:
             return False
         try:
             tracked.process.signal(number)
-        except PermissionError:  # a security module forbids it; the runtime is allowed
+        except PermissionError:  # a security module may forbid this, and yet allow the runtime
             return False
         return True
 
     async def stop(self, container: Container, grace: int) -> None:
-        """Have the runtime do it. Raises early enough for the caller to try another way."""
+        """Stop it through CRI. If the runtime hangs, raise while some of the grace is left."""
         call = asyncio.create_task(self.cri.stop(container.id, grace))
         try:
             # A slow container and a hanging runtime look alike, so see whether the runtime answers.
@@ -102,7 +102,7 @@ class Containers:
         return self._cgroups.listener_on(port, uids)
 
     def mount_names(self, uids: Iterable[str]) -> set[str]:
-        """What these pods' mounts are named by: container IDs, sandbox IDs, network namespaces."""
+        """Return the container IDs, sandbox IDs and network namespaces in these pods' mounts."""
         names = set()
         for uid in uids:
             for listed in self._tracker.containers_of(uid):
@@ -113,7 +113,7 @@ class Containers:
 
 
 def _signal_number(name: str | None) -> int | None:
-    """None leaves the signal to the runtime, as for SIGRTMIN+3, which varies by C library."""
+    """Return None for an unknown name, such as SIGRTMIN+3, whose number varies by C library."""
     if name is None:
         return None
     if name.isdecimal():

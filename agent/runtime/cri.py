@@ -110,12 +110,12 @@ class Cri:
         return int(reply.exit_code)
 
     async def exit_code(self, container_id: str) -> int | None:
-        """None while the runtime thinks that it runs."""
+        """Return None until the runtime has seen the container exit."""
         status = (await self._call("ContainerStatus", container_id=container_id)).status
         return int(status.exit_code) if status.state == _EXITED else None
 
     async def address(self, sandbox_id: str) -> str:
-        """Empty on the host's network."""
+        """Return the pod's IP address, which is empty for a pod on the host's network."""
         reply = await self._call("PodSandboxStatus", pod_sandbox_id=sandbox_id)
         return str(reply.status.network.ip)
 
@@ -159,7 +159,7 @@ def _guess_pod(sandbox: Any, grace: str) -> Pod:
         grace=int(grace) if grace.isdecimal() else None,
         controller="DaemonSet" if "pod-template-generation" in labels else None,
         static_uid=names.uid if static else None,
-        persistent=True,  # the mount table will tell
+        persistent=True,  # CRI shows no volumes, so have the drain look in the mount table
         role_claim=notes.get(ROLE_ANNOTATION),
         labels=labels,
         in_api=False,

@@ -17,7 +17,7 @@ _MOST_REDIRECTS = 10
 async def run_prestop(
     cri: Cri, container: Listed, pod_address: str, seconds: float, ran_for: float | None
 ) -> None:
-    """`ran_for`: an earlier process began the hook that long ago. Only a sleep can go on."""
+    """If an earlier agent began the hook `ran_for` seconds ago, only a sleep is resumed."""
     try:
         hook = json.loads(container.hook)
         async with asyncio.timeout(seconds):
@@ -51,7 +51,7 @@ async def _get(cri: Cri, container: Listed, pod_address: str, action: dict[str, 
     place = f"[{host}]" if ":" in host else host
     target = f"{place}:{port}/{action.get('path', '').removeprefix('/')}"
     headers = [(header["name"], header["value"]) for header in action.get("httpHeaders") or []]
-    # A session of its own, with no credentials or proxy. The rest is as with the kubelet.
+    # A new session has no credentials or proxy. Like the kubelet, it retries a TLS error over HTTP.
     async with aiohttp.ClientSession(headers={"User-Agent": "kube-lifecycle/nodegrace"}) as session:
         try:
             await _follow(session, URL(f"{scheme}://{target}"), headers)
@@ -61,7 +61,7 @@ async def _get(cri: Cri, container: Listed, pod_address: str, action: dict[str, 
 
 
 async def _follow(session: aiohttp.ClientSession, url: URL, headers: list[tuple[str, str]]) -> None:
-    """It follows redirects on the same host, checks no certificate, and takes any status."""
+    """Like the kubelet, follow redirects on one host, and accept any certificate and status."""
     for _ in range(_MOST_REDIRECTS):
         async with session.get(url, headers=headers, allow_redirects=False, ssl=False) as response:
             location = response.headers.get("Location")

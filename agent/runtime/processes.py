@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agent.system.processes import signal_members
 
-# The kubelet's names under its systemd driver, and under cgroupfs.
+# These are a pod's cgroups under the kubelet's systemd driver, and then under cgroupfs.
 _QOS_FOLDERS = (
     "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{_}.slice",
     "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{_}.slice",
@@ -109,7 +109,7 @@ class Cgroups:
         return None
 
     def network_namespaces(self, cgroup: Path) -> set[str]:
-        """Those of its processes, as the mount table names them: net:[4026532448]."""
+        """Name the cgroup's network namespaces as the mount table does: net:[4026532448]."""
         found = set()
         for pid in _pids(cgroup):
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Which containers run. Their processes say so where they can be found, and CRI elsewhere."""
+"""Track running containers by their processes, or by CRI's listing if those are hidden."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from agent.runtime.cri import Cri, Listed
 from agent.runtime.processes import Cgroups, Process
 
 POLL = 0.1
-HOLD_OFF = 2.0  # after a failed listing, so that a hanging runtime costs one time-out
+RETRY_AFTER = 2.0  # a failed listing is not retried sooner, so callers share one timeout
 
 
 @dataclass
@@ -37,9 +37,10 @@ class Tracker:
         self._next: asyncio.Task[ContainerError | None] | None = None
         self._listing = asyncio.Lock()
         self._tasks: set[asyncio.Task[ContainerError | None]] = set()
-        self._failure: tuple[float, ContainerError | None] = -math.inf, None
+        self._failure: ContainerError | None = None
+        self._retry_at = -math.inf
         self._poller: asyncio.Task[None] | None = None
-        self._polled = 0
+        self._waiters = 0
 
     def close(self) -> None:
         for task in self._tasks:
@@ -72,18 +73,18 @@ class Tracker:
         return [pod for uid, pod in self._pods.items() if uid not in known and remains(uid)]
 
     def containers_of(self, uid: str) -> list[Listed]:
-        """Those that have exited too."""
+        """Return the pod's tracked containers, including those that have exited."""
         return [tracked.listed for tracked in self._by_pod.get(uid, [])]
 
     async def running(self, pod: Pod) -> list[Container]:
         uid = pod.local_uid
-        if self._in_doubt(uid):
+        if self._needs_listing(uid):
             try:
                 await self.refresh()
             except ContainerError:
                 if not self._cgroups.usable():
                     raise
-            self._adopt_unlisted(pod)
+            self._track_unlisted(pod)
         alive = (tracked.listed for tracked in self._by_pod.get(uid, []) if tracked.alive())
         return [Container(listed.id, listed.name, bool(listed.hook)) for listed in alive]
 
@@ -93,18 +94,18 @@ class Tracker:
         if tracked.process:
             await tracked.process.exited()
             return
-        self._polled += 1
+        self._waiters += 1
         self._poller = self._poller or asyncio.create_task(self._poll(), name="poll the runtime")
         try:
             await tracked.unlisted.wait()
         finally:
-            self._polled -= 1
-            if not self._polled:
+            self._waiters -= 1
+            if not self._waiters:
                 self._poller.cancel()
                 self._poller = None
 
     async def refresh(self) -> None:
-        """Take a listing that begins after this call. Concurrent callers share one."""
+        """Wait for a CRI listing that begins after this call. Concurrent callers share one."""
         if not self._next:
             self._next = asyncio.create_task(self._list(), name="list containers")
             self._tasks.add(self._next)
@@ -112,16 +113,16 @@ class Tracker:
         if failure := await asyncio.shield(self._next):
             raise ContainerError(failure.message, failure.hint)
 
-    def _in_doubt(self, uid: str) -> bool:
+    def _needs_listing(self, uid: str) -> bool:
         if not self._cgroups.usable():
             return True
         found, known = self._cgroups.containers(uid), self._by_pod.get(uid, [])
-        strangers = any(name not in self.tracked and name not in self.sandboxes for name in found)
+        untracked = any(name not in self.tracked and name not in self.sandboxes for name in found)
         hidden = any(tracked.alive() for tracked in known if not tracked.process)
-        return strangers or hidden or (bool(found) and not known)
+        return untracked or hidden or (bool(found) and not known)
 
-    def _adopt_unlisted(self, pod: Pod) -> None:
-        """Track what has a cgroup but no listing: the runtime is down, or is just starting it."""
+    def _track_unlisted(self, pod: Pod) -> None:
+        """Track containers that have a cgroup but are not listed, as when the runtime is down."""
         for name, cgroup in self._cgroups.containers(pod.local_uid).items():
             if name in self.tracked or name in self.sandboxes:
                 continue
@@ -149,12 +150,12 @@ class Tracker:
         now = asyncio.get_running_loop().time
         async with self._listing:
             self._next = None
-            if now() < self._failure[0] + HOLD_OFF:
-                return self._failure[1]
+            if now() < self._retry_at:
+                return self._failure
             try:
                 listing = await self._cri.list_running()
             except ContainerError as error:
-                self._failure = now(), error
+                self._failure, self._retry_at = error, now() + RETRY_AFTER
                 return error
         self.sandboxes, self._pods = listing.sandboxes, listing.pods
         for listed in listing.containers:

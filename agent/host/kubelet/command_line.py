@@ -15,7 +15,7 @@ from agent.host.systemd.bus import PROPERTIES, Bus, Target
 from agent.host.systemd.manager import MANAGER
 from agent.system.processes import run_command
 
-TIMEOUT = 30.0  # a large program, perhaps on a cold disk
+TIMEOUT = 30.0  # the kubelet is large, and may have to be read from disk
 _USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 # A line of an EnvironmentFile. Quoted or not, the value may hold spaces.
 _ASSIGNMENT = re.compile(
@@ -42,10 +42,10 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
         raise HostError(f"systemd has no {name}", "Set kubeletUnit.")
     variables = dict(item.split("=", 1) for item in unit.get("Environment", []))
     for pattern, _optional in unit.get("EnvironmentFiles", []):
-        named = paths(pattern)  # a glob would pass over a closed folder in silence
+        named = paths(pattern)  # a glob hides a PermissionError, so with no match read the name
         for file in sorted(named.parent.glob(named.name)) or [named]:
             variables |= _assignments(read_text(file) or "")
-    # Each command is its program, its words, and figures about its last run.
+    # Each ExecStart entry holds the program, its argv, and figures about its last run.
     words = [word for start in unit.get("ExecStart", []) for word in (start[0], *start[1][1:])]
     return KubeletUnit(
         name=name,
@@ -63,7 +63,7 @@ def _assignments(text: str) -> dict[str, str]:
 
 
 def _expand(word: str, variables: dict[str, str]) -> list[str]:
-    """$NAME on its own gives any number of words. ${NAME} stays within its word."""
+    """Expand as systemd does: $NAME alone is split into words, and ${NAME} is not."""
     if not (alone := re.fullmatch(r"\$(\w+)", word)):
         return [re.sub(r"\$\{(\w+)\}", lambda name: variables.get(name[1], ""), word)]
     try:
@@ -73,7 +73,7 @@ def _expand(word: str, variables: dict[str, str]) -> list[str]:
 
 
 def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tuple[str, ...]:
-    """The unit's if it runs the kubelet itself, else the running kubelet's, else kubeadm's."""
+    """Take the unit's command if it runs the kubelet, else the running one's, else kubeadm's."""
     if unit and unit.argv and Path(unit.argv[0]).name == "kubelet":
         return unit.argv
     if (layout.kubelet_unit or "").startswith("k3s"):

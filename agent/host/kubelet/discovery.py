@@ -49,12 +49,12 @@ class KubeletProcess:
     unit: str
     flags: dict[str, str]
     name: str = "kubelet"
-    cgroup: str | None = None  # if it is not its unit's
+    cgroup: str | None = None  # set only if it has left its unit's cgroup
     environment: dict[str, str] = field(default_factory=dict)
 
 
 def discover(paths: Paths, settings: Settings, store: Store) -> Layout:
-    """For a command, which looks once."""
+    """Find the layout from the running kubelet or the saved layout, without saving anything."""
     saved = None
     with contextlib.suppress(NodegraceError):
         saved = store.load_layout()
@@ -62,13 +62,13 @@ def discover(paths: Paths, settings: Settings, store: Store) -> Layout:
 
 
 def observe(paths: Paths) -> Layout | None:
-    """What the running kubelet shows."""
+    """Return the layout that the running kubelet uses, or None if none runs."""
     process = find_kubelet(paths)
     return _layout_of(paths, process) if process else None
 
 
 def complete(paths: Paths, settings: Settings, seen: Layout) -> Layout:
-    """The settings win, then what the kubelet showed, then the usual places."""
+    """Fill in a layout. The settings come first, then `seen`, and then the usual places."""
     wanted = "/etc/systemd/system/multi-user.target.wants/"
     enabled = _first(paths, tuple(f"{wanted}{name}.service" for name in _UNITS))
     return replace(
@@ -87,17 +87,17 @@ def find_kubelet(paths: Paths) -> KubeletProcess | None:
             # Anyone can name a process `kubelet`. The real one is root's, in a system service.
             if name in KUBELET_NAMES and folder.stat().st_uid == ROOT_UID:
                 found += filter(None, [_in_a_service(paths, folder, name)])
-    return max(found, key=_likelihood, default=None)
+    return max(found, key=_rank_as_kubelet, default=None)
 
 
 def _in_a_service(paths: Paths, folder: Path, name: str) -> KubeletProcess | None:
     environment = {}
-    with contextlib.suppress(OSError):  # it needs root
+    with contextlib.suppress(OSError):  # only root may read another's environment
         entries = os.fsdecode((folder / "environ").read_bytes()).split("\0")
         environment = dict(entry.split("=", 1) for entry in entries if "=" in entry)
     cgroup = next(iter(_CGROUP.findall((folder / "cgroup").read_text(errors="replace"))), "")
     named = service[1] if (service := _SERVICE.fullmatch(cgroup)) else None
-    # With kubeletCgroups it has moved itself, and on k0s even into containerd's cgroup.
+    # kubeletCgroups moves the kubelet out of its unit's cgroup, so its invocation ID comes first.
     started_by = "kubepods" not in cgroup and _unit_of(paths, environment.get("INVOCATION_ID"))
     if not (unit := started_by or named):
         return None
@@ -125,8 +125,8 @@ def _microk8s_flags(file: Path, environment: dict[str, str]) -> dict[str, str]:
     return {}
 
 
-def _likelihood(process: KubeletProcess) -> tuple[bool, bool]:
-    """Another service, such as cron, may be running a k3s or kubelet command."""
+def _rank_as_kubelet(process: KubeletProcess) -> tuple[bool, bool]:
+    """Prefer a well-known unit, since a service such as cron may also run a k3s command."""
     return process.unit.removesuffix(".service") in _UNITS, "kubeconfig" in process.flags
 
 
@@ -156,5 +156,5 @@ def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
 
 
 def _first(paths: Paths, candidates: tuple[str, ...]) -> str | None:
-    # lexists: without root a folder may be closed, and that is no reason to fail.
+    # Unlike Path.exists, lexists does not raise for a folder that only root may enter.
     return next((str(paths(name)) for name in candidates if os.path.lexists(paths(name))), None)

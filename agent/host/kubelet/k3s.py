@@ -1,4 +1,4 @@
-"""k3s erases its own arguments, so they are read from where it took them."""
+"""Read k3s's options from its unit and files, since it erases its own command line."""
 
 import contextlib
 import re

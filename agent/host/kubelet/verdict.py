@@ -1,4 +1,4 @@
-"""Have the installed kubelet judge its next command line, where it can touch nothing.
+"""Have the installed kubelet validate its next command line, in a sandbox.
 
 It has no dry run. But it validates its flags, files, gates and TLS settings first, and only then
 objects to a lock that has no file. That objection therefore means that all the rest is valid.
@@ -34,18 +34,18 @@ _ERROR = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _WRAPPING = re.compile(r'^(?:"command failed" err=|"err":)[<"]?|["}>]+$')
-_QUOTED = 600
+_MAX_QUOTED = 600
 
 
 async def complaint_of(
     paths: Paths, argv: Sequence[str], environment: Mapping[str, str]
 ) -> str | None:
-    """In the kubelet's own words. Raises if it could not be asked."""
+    """Return the kubelet's error, or None if it has none. Raise if it could not be run."""
     if os.geteuid():
         raise NeedsRootError("only root can ask the kubelet", "Run this as root.")
     command = [str(paths("/usr/bin/systemd-run")), "--quiet", "--wait", "--pipe", "--collect"]
     command += [f"--property={each}" for each in _SANDBOX]
-    # By name, so that a proxy's password stays out of the process list.
+    # Variables are passed by name, so that a proxy's password stays out of the process list.
     command += [f"--setenv={name}" for name in environment]
     words = (word.replace("$", "$$") for word in (*argv, *_STOP_EARLY))  # systemd expands them
     done = await run_command([*command, "--", *words], TIMEOUT + 10, environment)
@@ -55,4 +55,4 @@ async def complaint_of(
     if not (errors := _ERROR.findall(said)):
         raise HostError(f"the kubelet could not be asked: {done.output or 'it said nothing'}")
     complaint = _WRAPPING.sub("", " ".join(errors[-1].split())).replace('\\"', '"').strip()
-    return complaint.partition(", path: &TypeMeta")[0][:_QUOTED]
+    return complaint.partition(", path: &TypeMeta")[0][:_MAX_QUOTED]

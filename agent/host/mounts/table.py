@@ -11,21 +11,21 @@ from typing import NamedTuple
 from agent.core.errors import HostError, InputError
 
 MAX_BYTES = 32 * 1024 * 1024
-FRESH = 0.1  # the least time between two readings of the host's table
-STALE = 2.0  # the longest that a reading serves
+MIN_INTERVAL = 0.1  # seconds between two readings of the host's table
+MAX_AGE = 2.0  # seconds for which a reading may be reused
 
-# The kernel escapes plain spaces in the named fields, so they can be found in an odd line too.
+# The kernel escapes spaces in the captured fields, so they match even if the options have spaces.
 _MOUNTS = re.compile(r"[^ ]* (?P<point>/[^ ]*) (?P<kind>[^ ]+) ")
 _MOUNTINFO = re.compile(
     r"\d+ \d+ (?P<device>[^ ]+) (?P<source>[^ ]+) (?P<point>[^ ]+) .*?- (?P<kind>[^ ]+) "
 )
-# Go splits at any Unicode space. Python counts four control characters among them.
+# The kubelet splits at Unicode spaces. Python's \s also has four control codes, which Go's lacks.
 _FIELD = re.compile(r"[\S\x1c-\x1f]+")
 _ESCAPE = re.compile(r"\\([0-7]{3})")
 
 
 class Mount(NamedTuple):
-    """One line. It holds no options, which may include a password."""
+    """One line of the table, without its options, which may include a password."""
 
     number: int
     fields: int  # as the kubelet counts them
@@ -34,7 +34,7 @@ class Mount(NamedTuple):
     device: str = ""  # only mountinfo has these two
     source: str = ""  # the folder of the device that is mounted
 
-    def shows(self, other: "Mount") -> bool:
+    def contains(self, other: "Mount") -> bool:
         """Whether the other's files can be seen through this mount."""
         inside = f"{other.source}/".startswith(f"{self.source.rstrip('/')}/")
         return self.device == other.device and inside
@@ -55,7 +55,7 @@ def unescape(field: str) -> str:
 
 
 def read_mounts(file: Path) -> list[Mount]:
-    """/proc/mounts, or a copy of it that the user names."""
+    """Read /proc/mounts, or a copy of it that the user names."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -68,7 +68,7 @@ def read_mounts(file: Path) -> list[Mount]:
 
 
 class Snapshot:
-    """The host's mounts at one moment, indexed so that no pod's question walks them all."""
+    """The host's mounts at one moment, indexed so that a lookup for one pod is quick."""
 
     def __init__(self, mountinfo: Path, pods_folder: str) -> None:
         self.mounts = parse_table(os.fsdecode(mountinfo.read_bytes()), _MOUNTINFO)
@@ -81,32 +81,32 @@ class Snapshot:
 
 
 class HostMounts:
-    """Every pod of a step asks for the table, and it can be long. So they share each reading."""
+    """Caches the mount table, which can be long, and which every stopping pod asks for."""
 
     def __init__(self, proc: Path, kubelet_root: str) -> None:
         self._arguments = proc / "1/mountinfo", f"{kubelet_root}/pods/"
         self._reading = asyncio.Lock()
         self._last: Snapshot | None = None
-        self._began_at = self._ended_at = self._serves_until = -math.inf
+        self._began_at = self._ended_at = self._expires_at = -math.inf
 
     def forget(self) -> None:
         self._last = None
 
     async def read(self, *, since: float | None = None) -> Snapshot:
-        """A recent reading or, with `since`, one that began after that moment."""
+        """Return a recent reading or, with `since`, one that began after that moment."""
         now = asyncio.get_running_loop().time
         asked_at = now()
         async with self._reading:
-            recent = asked_at < self._serves_until if since is None else self._began_at > since
+            recent = asked_at < self._expires_at if since is None else self._began_at > since
             if self._last and recent:
                 return self._last
-            await asyncio.sleep(self._ended_at + FRESH - now() if self._last else 0)
+            await asyncio.sleep(self._ended_at + MIN_INTERVAL - now() if self._last else 0)
             began_at = now()
             try:
                 self._last = await asyncio.to_thread(Snapshot, *self._arguments)
             except OSError as error:
                 raise HostError(f"cannot read the mount table: {error.strerror}") from error
             self._began_at, self._ended_at = began_at, now()
-            # Pods poll this while the kubelet unmounts, and must leave the CPU to that work.
-            self._serves_until = now() + min(STALE, max(FRESH, 15 * (now() - began_at)))
+            # A slow reading is reused for longer, so that polling leaves the CPU to the kubelet.
+            self._expires_at = now() + min(MAX_AGE, max(MIN_INTERVAL, 15 * (now() - began_at)))
             return self._last

@@ -1,4 +1,4 @@
-"""Pods' mounts. This process only reads the mount table: a dead mount would hang it."""
+"""Find and unmount pods' volumes. Child processes unmount, since a dead mount can hang."""
 
 import asyncio
 import contextlib
@@ -62,8 +62,8 @@ class Volumes:
             mount
             for mount in related
             if mount.point.startswith(f"{self._root}/plugins/")
-            and any(map(mount.shows, own))
-            and not any(map(mount.shows, in_use))
+            and any(map(mount.contains, own))
+            and not any(map(mount.contains, in_use))
         ]
         if staged:
             await self._unmount_all(staged, ends_at)
@@ -93,7 +93,7 @@ class Volumes:
         return len(points)
 
     async def _unmount_all(self, mounts: list[Mount], ends_at: float) -> Snapshot:
-        """Together, so that one dead mount does not keep the others mounted."""
+        """Unmount concurrently, so that one dead mount does not keep the others mounted."""
         by_point = {mount.point: mount for mount in mounts}
         errors = await asyncio.gather(*(self._unmount(point, ends_at) for point in by_point))
         table = await self._table.read(since=now())
@@ -134,6 +134,6 @@ class Volumes:
             mount
             for mount in mounts
             if mount.point.startswith(f"{folder}/volume-subpaths/")
-            and any(volume.shows(mount) for volume in volumes)
+            and any(volume.contains(mount) for volume in volumes)
         ]
         return subpaths + volumes

@@ -18,12 +18,12 @@ _SETTING = re.compile(r"^[ \t]*connection\.down-on-poweroff[ \t]*=[ \t]*(\S*)", 
 class Connection:
     name: str
     uuid: str
-    default_from: Path | None  # the file, unless the profile itself asks for it
+    default_from: Path | None  # the file that sets it as a default; None if the profile sets it
 
 
-async def going_down_early(bus: Bus, paths: Paths) -> list[Connection] | None:
-    """None if NetworkManager is not running."""
-    # Asked first, since a call would start it.
+async def connections_down_on_poweroff(bus: Bus, paths: Paths) -> list[Connection] | None:
+    """Return None if NetworkManager is not running."""
+    # The bus is asked first, since any call to NetworkManager would start it.
     if not (await bus.call(BUS_DAEMON, "NameHasOwner", "s", NAME))[0]:
         return None
     default_from = _file_that_turns_it_on(paths)

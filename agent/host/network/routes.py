@@ -1,4 +1,4 @@
-"""Ask the kernel whether an address can be reached, which beats waiting for a time-out."""
+"""Ask the kernel whether an address can be reached, which is quicker than a timeout."""
 
 import asyncio
 import errno
@@ -18,7 +18,7 @@ _IFF_LOWER_UP = 0x10000
 
 
 async def why_unreachable(address: str | None) -> str | None:
-    """None if there is a route with carrier, and also if the kernel cannot say."""
+    """Return None if there is a route with carrier, and also if the kernel cannot say."""
     if not address:
         return None
     try:

@@ -19,8 +19,8 @@ def cgroup_version(paths: Paths) -> int:
 
 
 def unit_processes(paths: Paths, unit: str) -> dict[int, str]:
-    """The name of each process, by its ID. It needs no bus."""
-    # No service runs in the pods' slice, which has a child for each pod.
+    """Return the names of the unit's processes by their IDs. This works without the bus."""
+    # kubepods.slice is left out: it holds no service, and is slow to search.
     slices = [each for each in _root(paths).glob("*.slice") if each.name != "kubepods.slice"]
     parents = (*slices, *(child for folder in slices for child in folder.glob("*.slice")))
     return next(filter(None, (_processes(paths, parent / unit) for parent in parents)), {})

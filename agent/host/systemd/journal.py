@@ -34,7 +34,7 @@ class Log:
     def __init__(self, journal: Path) -> None:
         self._journal = str(journal) if _stderr_is_journal() else None
         self._backlog: deque[bytes] = deque(maxlen=BACKLOG)
-        self._behind = asyncio.Event()
+        self._has_backlog = asyncio.Event()
         self.settings = Settings()
         self.listener: Callable[[Kind, str, str], None] | None = None  # kind, pod, message
 
@@ -50,20 +50,20 @@ class Log:
         )
 
     async def keep_sending(self) -> None:
-        """Without this, what a busy journal left would wait for the next entry."""
+        """Keep retrying the entries that a busy journal refused, even if no new one is logged."""
         while True:
-            await self._behind.wait()
+            await self._has_backlog.wait()
             await asyncio.sleep(RETRY)
             if self.retry():
-                self._behind.clear()
+                self._has_backlog.clear()
 
     def retry(self) -> bool:
-        """Send what a busy journal left waiting. True when nothing waits."""
+        """Send the entries that are waiting. Return whether all of them went."""
         while self._backlog and self._journal:
             try:
                 self._socket.sendto(self._backlog[0], self._journal)
             except OSError:
-                self._behind.set()
+                self._has_backlog.set()
                 return False
             self._backlog.popleft()
         return True
@@ -96,7 +96,7 @@ class Log:
         try:
             sys.stderr.write(line + "\n")
         except OSError:
-            return  # whoever read it has gone
+            return  # the reader of stderr has closed it
 
 
 def encode(level: str, message: str, kind: Kind | None, fields: Mapping[str, Any]) -> bytes:
@@ -104,7 +104,7 @@ def encode(level: str, message: str, kind: Kind | None, fields: Mapping[str, Any
     entry |= {"MESSAGE": message, "PRIORITY": _PRIORITIES[level], "SYSLOG_IDENTIFIER": "nodegrace"}
     if kind:
         entry |= {"MESSAGE_ID": kind.message_id, "EVENT": kind.value}
-    # Always the length-prefixed form: no value can then pass for another field.
+    # Every value is length-prefixed, so that a newline in one cannot forge another field.
     values = {name: str(v)[:MAX_VALUE].encode(errors="replace") for name, v in entry.items()}
     return b"".join(
         b"%s\n%s%s\n" % (name.encode(), struct.pack("<Q", len(value)), value)

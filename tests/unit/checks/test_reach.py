@@ -23,7 +23,7 @@ def test_no_api_is_a_failure_unless_nothing_would_be_evicted(host, settings, sta
     ],
 )
 def test_only_a_refusal_shows_that_a_permission_is_missing(host, error, status, begins):
-    verdict = host.verdict("permissions", rehearsal={"cordon": None, "evict": error})
+    verdict = host.verdict("permissions", dry_runs={"cordon": None, "evict": error})
     assert verdict.status == status
     assert verdict.message.startswith(begins)
 

@@ -17,10 +17,10 @@ _GRACE = 30
 Request = Callable[[], Awaitable[object]]
 
 
-async def rehearse(
+async def dry_run_requests(
     client: Client, settings: Settings, pods: Sequence[Pod]
 ) -> dict[str, ApiError | None]:
-    """For each request, why it did not succeed."""
+    """Return each request's error by the request's name, or None where it is allowed."""
     cluster = Cluster(client, dry_run=True)
     exclude = settings.exclude_from_load_balancers
     pod = max(pods, key=lambda p: (not p.status.terminating, p.replaceable), default=None)
