@@ -15,6 +15,7 @@ HOW_TO_DUMP = "Make one with 'kubectl get pods --all-namespaces -o json'."
 _DUMP_LESS = "Dump one node's pods, with --field-selector spec.nodeName=NODE."
 _KUBECTL_WARNINGS = re.compile(r"(?:(?:Warning:|[IWE]\d{4} \d\d:).*\n)*")
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')  # YAML's flow style has no quotes around its keys
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
 
 
 def read_objects(stream: BinaryIO) -> list[Any]:
@@ -46,7 +47,9 @@ def _parse_json(text: str) -> object:
         if error.msg.startswith("Unterminated") or error.pos >= len(text):
             raise InputError("its JSON is cut short", "Save the whole of it again.") from error
         hint = documents.syntax_hint(text, error.lineno)
-        if error.msg == "Extra data":
+        if _TRAILING_COMMA.search(text, max(0, error.pos - 100), error.pos + 100):
+            hint = "Remove the comma before the closing bracket."
+        elif error.msg == "Extra data":
             hint = "Keep one object, or join them into a list with 'jq -s'."
         raise InputError(f"line {error.lineno}: not valid JSON: {error.msg}", hint) from error
     except RecursionError as error:

@@ -73,6 +73,8 @@ def test_kubectls_warnings_above_a_dump_are_passed_over(text, encoding):
         (SMALL + SMALL, "jq -s"),
         ("Warning: old\n" + SMALL.replace('"v1",', '"v1"'), "line 4: not valid JSON"),
         (SMALL.replace('"v1",', '"v1", // why'), "line 2: .*JSON has no comments"),
+        (SMALL.replace('"List"', '"List",'), "Remove the comma"),
+        ('{"items": [{},\n]}', "Remove the comma"),
         ('{"items": [], "items": []}', "items is given twice"),
         ('{"items": ' + "9" * 5000 + "}", "number that is too long"),
         ('{"items": ' + "[" * 100_000, "nested more than 100 levels"),
