@@ -78,7 +78,7 @@ def ready_for_v2(facts: Facts) -> Verdict:
     if missing := dict(_obstacles_to_v2(facts, kernel)):
         return warn(f"not ready for cgroup v2: {listed(missing)}", *missing.values())
     known(facts.config)
-    return ok(f"Linux {kernel}, {' '.join(known(facts.runtime))} and the cgroup driver suit v2")
+    return ok(f"Linux {kernel}, {' '.join(known(facts.runtime))} and the kubelet's driver suit v2")
 
 
 def _obstacles_to_v2(facts: Facts, kernel: str) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,14 @@
 """The swap that is on now, and the swap that the next boot will turn on."""
 
 import os
+import re
+from pathlib import Path
 
 from agent.core.errors import HostError
 from agent.host.files import read_text
 from agent.host.mounts.table import unescape
 from agent.host.paths import Paths
+from agent.host.systemd.config_files import AFTER_BOOT, config_files
 
 
 def active_swap(paths: Paths) -> list[str]:
@@ -17,10 +20,10 @@ def active_swap(paths: Paths) -> list[str]:
 
 
 def swap_at_boot(paths: Paths) -> list[str]:
-    """Return the swap that /etc/fstab or an enabled unit turns on, unless it is masked."""
+    """Return the swap that /etc/fstab, a unit or zram-generator turns on, unless it is masked."""
     units = paths("/etc/systemd/system")
     masked = {u.name for u in units.glob("*swap*") if os.path.realpath(u) == os.devnull}
-    links = (*units.glob("*.wants/*.swap"), *units.glob("*.requires/*.swap"))
+    links = (*units.glob("*.wants/*.swap"), *units.glob("*.requires/*.swap"), *_zram_links(paths))
     enabled = sorted({u.name for u in links if masked.isdisjoint((u.name, u.parent.stem))})
     if any(name.endswith((".swap", "swap.target")) for name in masked):
         return enabled  # fstab's units are named by device, so a masked one is taken to be fstab's
@@ -33,3 +36,12 @@ def swap_at_boot(paths: Paths) -> list[str]:
         and "noauto" not in "".join(row[3:4]).split(",")
     ]
     return [e for e in entries if not e.startswith("/") or os.path.lexists(paths(e))] + enabled
+
+
+def _zram_links(paths: Paths) -> list[Path]:
+    """Return zram-generator's links of this boot, for the devices that are still configured."""
+    name = "systemd/zram-generator.conf"
+    files = config_files(paths, AFTER_BOOT, name, f"{name}.d/*.conf")
+    devices = re.findall(r"(?m)^\s*\[(zram\d+)\]", "\n".join(read_text(f) or "" for f in files))
+    wanted = paths("/run/systemd/generator/swap.target.wants")
+    return [link for each in devices if os.path.lexists(link := wanted / f"dev-{each}.swap")]

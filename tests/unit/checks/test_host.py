@@ -141,6 +141,24 @@ def test_masked_swap_stays_off(host, unit):
     assert host.verdict("swap").status == "ok"
 
 
+@pytest.mark.parametrize(
+    ("masked", "status"),
+    [
+        ("system/other.service", "fail"),
+        ("zram-generator.conf", "ok"),
+        ("system/dev-zram0.swap", "ok"),
+        ("system/swap.target", "ok"),
+    ],
+)
+def test_zram_comes_back_after_swapoff_unless_it_is_masked(host, masked, status):
+    host.write("/usr/lib/systemd/zram-generator.conf", "[zram0]\nzram-size = ram\n")
+    assert host.verdict("swap").status == "ok"  # the generator has made no swap of it
+    host.write("/run/systemd/generator/swap.target.wants/dev-zram0.swap", "")
+    host.paths("/etc/systemd/system").mkdir(parents=True)
+    host.paths(f"/etc/systemd/{masked}").symlink_to(os.devnull)
+    assert host.verdict("swap").status == status
+
+
 def test_swap_is_fine_if_the_kubelet_allows_it_and_a_flag_has_the_last_word(host):
     host.write("/proc/swaps", SWAP_ON)
     host.configure(failSwapOn=False)
