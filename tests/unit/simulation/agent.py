@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from agent.cli.report import as_json, went_well
 from agent.core.errors import SettingsError
 from agent.core.record import Outcome
 from agent.daemon import main
@@ -148,6 +150,13 @@ class AgentUnit:
         """What `nodegrace report` would show."""
         live = Progress(self.folder, self.host.store).load(self.host.boot_id)
         return live or self.host.store.load_last_report()
+
+    def as_printed(self, record):
+        """The command's JSON and its exit status."""
+        if not record:
+            return None, 1
+        printed = json.dumps(as_json(record, self.host.boot_id))
+        return json.loads(printed), int(not went_well(record))
 
     async def _main(self, as_stop_post):
         host, paths, process = self.host, Paths(self.folder), self.process

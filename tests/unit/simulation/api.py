@@ -30,7 +30,7 @@ def _merge(target, patch):
 
 class Api:
     def __init__(self, world):
-        self._world, scenario = world, world.scenario
+        self.world, scenario = world, world.scenario
         self.pods, self.events = {}, {}
         self.watch = self.kubelet = None
         self.services = Services(world, self)
@@ -56,18 +56,18 @@ class Api:
         return metadata["annotations"], metadata["labels"], spec, status["conditions"]
 
     def outage(self):
-        boxes = self._world.boxes
+        boxes = self.world.boxes
         stopped = any(name in boxes and boxes[name].gone.is_set() for name in self._own_servers)
-        if stopped and not self._world.mended:
+        if stopped and not self.world.mended:
             return "own-server-stopped"
-        if self._world.scenario.one_unit and not self.kubelet.running:
+        if self.world.scenario.one_unit and not self.kubelet.running:
             return "api-silent"
-        return self._world.broken(*API_FAULTS)
+        return self.world.broken(*API_FAULTS)
 
     def put(self, name, pod):
         self.pods = {key: each for key, each in {**self.pods, name: pod}.items() if each}
         if self.watch:
-            self._world.later(self._world.scenario.latency, self.watch.catch_up)
+            self.world.later(self.world.scenario.latency, self.watch.catch_up)
 
     def set_status(self, name, **status):
         if pod := self.pods.get(name):
@@ -78,14 +78,14 @@ class Api:
         self.node["metadata"]["resourceVersion"] += 1
 
     async def why_unreachable(self):
-        return "there is no route" if self._world.broken("api-no-route") else None
+        return "there is no route" if self.world.broken("api-no-route") else None
 
     async def node_name(self):
         return "node1"
 
     async def request(self, method, path, body=None, query=None):
         """A request lands even if its sender has gone, and its answer can then be lost."""
-        world, answer = self._world, asyncio.Future()
+        world, answer = self.world, asyncio.Future()
         one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
 
         def finish(result):
@@ -114,7 +114,7 @@ class Api:
         return result
 
     def _serve(self, method, path, body):
-        if hiccup := self._world.broken(*API_HICCUPS):
+        if hiccup := self.world.broken(*API_HICCUPS):
             status = 429 if hiccup == "api-throttles" else 500
             raise ApiRefusedError(status, "please try again later", retry_after=1)
         match method, path:
@@ -126,7 +126,7 @@ class Api:
                 conditions = body["status"]["conditions"]
                 self.node["status"]["conditions"] = [c for c in conditions if "$patch" not in c]
             case "PATCH", [*_, "leases", _]:
-                self._world.note("renew the lease", by="agent")
+                self.world.note("renew the lease", by="agent")
             case "GET", ["namespaces", namespace, "services" | "endpoints", *name]:
                 return (self.services.endpoints if name else self.services.listed)(namespace, *name)
             case "POST", ["namespaces", _, "events"]:
@@ -136,7 +136,7 @@ class Api:
             case "POST", ["namespaces", _, "pods", name, "eviction"]:
                 self._evict(name, body["deleteOptions"])
             case "DELETE", ["namespaces", _, "pods", name]:
-                tenant = self._world.tenants[name]
+                tenant = self.world.tenants[name]
                 if tenant.undeletable and now() < tenant.webhook_until:
                     raise ApiRefusedError(400, DENIED)
                 self._delete(name, body["gracePeriodSeconds"], "forced")
@@ -152,7 +152,7 @@ class Api:
     def set_slots(self, **holders):
         _merge(self.lock["data"], holders)
         self.lock["metadata"]["resourceVersion"] += 1
-        self._world.note("slots", detail=" ".join(sorted(self.lock["data"])))
+        self.world.note("slots", detail=" ".join(sorted(self.lock["data"])))
 
     def _patch_node(self, patch):
         if patch["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
@@ -161,10 +161,10 @@ class Api:
         self.node["metadata"]["resourceVersion"] += 1
         if "unschedulable" in patch["spec"]:
             what = "cordon" if patch["spec"]["unschedulable"] else "uncordon"
-            self._world.note(what, detail=self.node["status"]["nodeInfo"]["bootID"], by="agent")
+            self.world.note(what, detail=self.node["status"]["nodeInfo"]["bootID"], by="agent")
 
     def _evict(self, name, options):
-        self._admit_eviction(self._world.tenants[name])
+        self._admit_eviction(self.world.tenants[name])
         if "dryRun" not in options:
             self._delete(name, options["gracePeriodSeconds"], "evicted")
 
@@ -173,7 +173,7 @@ class Api:
         if tenant.pod.controller == "VirtualMachineInstance":
             if name not in self._migrating:
                 self._migrating.add(name)
-                self._world.later(tenant.migrates_in, self._migrated, name)
+                self.world.later(tenant.migrates_in, self._migrated, name)
             refusal = ApiRefusedError(429, f"{DENIED}: eviction triggered evacuation")
         elif now() < tenant.webhook_until:
             refusal = ApiRefusedError(400, DENIED)
@@ -181,20 +181,20 @@ class Api:
             refusal = ApiRefusedError(429, "it would violate a budget", ("DisruptionBudget",), 10)
         else:
             return
-        self._world.note("refuse", name)
+        self.world.note("refuse", name)
         raise refusal
 
     def _migrated(self, name):
-        if boxes := self._world.running(name):
+        if boxes := self.world.running(name):
             for box in boxes:
                 box.exit()
 
     def _delete(self, name, grace, how):
         if not grace:
-            self._world.note("remove", name, "mounted" * (name in self._world.mounted), "agent")
+            self.world.note("remove", name, "mounted" * (name in self.world.mounted), "agent")
             self.put(name, None)
         elif not self.pods[name].status.terminating:
-            self._world.note("delete", name, how, "agent")
+            self.world.note("delete", name, how, "agent")
             self.graces[name] = grace
             self.services.replace(name)
             self.set_status(name, terminating=True)
@@ -206,7 +206,7 @@ class Watch:
         self._api, self._waiters = api, {}
         self.pods = saved if api.outage() else dict(api.pods)
         self._listed, self._suspended = not api.outage(), False
-        api.watch = self
+        api.watch, api.world.listed = self, lambda: self.pods
 
     @property
     def live(self):

@@ -33,6 +33,8 @@ class Runtime:
 
     async def _call(self, box=None):
         fault = self._world.broken(*RUNTIME_FAULTS)
+        if box and (fault or box.tenant.calls_hang):
+            box.note("drop a call")
         if fault == "runtime-hangs" or (box and box.tenant.calls_hang):
             await asyncio.sleep(TIMEOUT)
             raise ContainerError("the runtime did not answer in time")

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import signal
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,62 +13,17 @@ from structlog.testing import capture_logs
 from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.agent import AgentUnit, simulated_host
 from tests.unit.simulation.api import Api
+from tests.unit.simulation.evidence import Evidence, Moment
 from tests.unit.simulation.host import Host
 from tests.unit.simulation.kubelet import Kubelet
 from tests.unit.simulation.loop import VirtualLoop
+from tests.unit.simulation.requests import Request, from_call
 from tests.unit.simulation.runtime import Runtime, Volumes
 from tests.unit.simulation.scenario import BAD_FILE, NEVER, TRIGGER_AT
 from tests.unit.simulation.world import World
 
 MENDED_AFTER, RECONNECT, SETTLED_AFTER = 20, 10, 45
-
-
-@dataclass
-class Moment:
-    """The node, and what the agent says of it."""
-
-    at: float
-    boxes: list
-    running: list
-    marks: tuple
-    objects: dict
-    events: list
-    record: object
-    status: object
-    lock_held: bool
-    kubelet_running: bool
-
-
-@dataclass
-class Evidence:
-    scenario: object
-    diary: list
-    log: list
-    marks_before: tuple
-    kubelet_ran: bool = True
-    lock_held_at_trigger: bool = False
-    released_at: float = NEVER
-    drained: Moment | None = None  # when the drain ended, or was cancelled
-    end: Moment | None = None  # when the node should be back
-    leftovers: list = field(default_factory=list)
-
-    @property
-    def record(self):
-        return self.drained.record
-
-    def happenings(self, *kinds, pod=None):
-        return [each for each in self.diary if each.what in kinds and pod in (None, each.pod)]
-
-    def said(self, kind):
-        return [entry["event"] for entry in self.log if entry.get("kind") is kind]
-
-    def __str__(self):
-        told = [
-            (entry["at"], f"{entry['at']:9.3f}  log     {entry['event']}") for entry in self.log
-        ]
-        lines = sorted([*told, *((each.at, str(each)) for each in self.diary)], key=lambda x: x[0])
-        scenario = replace(self.scenario, tenants=())
-        return "\n".join(map(str, [scenario, *self.scenario.tenants, *(line for _, line in lines)]))
+UNCOUNTED = ("drop a call",)  # these change nothing on the node, so no crash is timed by them
 
 
 class Story:
@@ -159,6 +114,8 @@ class Story:
     async def _shut_down(self):
         host, scenario = self.host, self.scenario
         gives_up_at = TRIGGER_AT + (host.limit or scenario.settings.wanted + 5)
+        kind = "shutdown" if scenario.trigger == "logind" else "bypass"
+        self.evidence.requests.append(Request(kind, now(), host.limit))
         if scenario.trigger == "logind":
             host.preparing = True
             self._announce()
@@ -222,21 +179,28 @@ class Story:
         agent, status = self.agent, None
         if agent.process and agent.bus and agent.bus.on_call:
             status = agent.bus.on_call.__self__._status()
+        record = agent.report()
+        report, exit_status = agent.as_printed(record)
         return Moment(
+            report=report,
+            exit_status=exit_status,
             at=now(),
             boxes=list(self.world.boxes.values()),
             running=[box for box in self.world.running() if not box.doomed],
             marks=self.api.marks(),
             objects=dict(self.api.pods),
             events=list(self.api.events.values()),
-            record=agent.report(),
+            record=record,
             status=status,
             lock_held=self.host.lock.held,
             kubelet_running=self.kubelet.running,
         )
 
     def _ask(self, *call):
+        self.evidence.requests.append(request := from_call(now(), *call))
+
         def answered(error):
+            request.refusal = error
             self.world.note(f"answer {call[0]}", detail=error)
 
         if self.agent.answers:
@@ -294,8 +258,8 @@ class Story:
             self.host.settings_file = None
             self._reload(self.scenario.settings)
 
-    def _count_down(self, _what):
-        if self._countdown and self.agent.process:
+    def _count_down(self, what):
+        if self._countdown and self.agent.process and what not in UNCOUNTED:
             self._countdown[0] -= 1
             if self._countdown[0] <= 0:
                 del self._countdown[0]

@@ -35,8 +35,11 @@ def _forget_ended_pods(self, state):
     return new
 
 
+ONE_SECOND = "agent.core.plan.Step.grace", lambda *_: 1
+
 # The check, the fault in a few words, and what to replace to put it back.
 PLANTED = [
+    ("each_pod_gets_its_grace", "every grace is 1 s", ONE_SECOND),
     (
         "critical_pods_go_last",
         "the steps run backwards",
@@ -192,3 +195,11 @@ def test_a_planted_fault_is_caught(monkeypatch, promise, name, fault):
 
 def test_every_check_has_a_planted_fault():
     assert {check for check, *_ in PLANTED} == {promise.__name__ for promise in PROMISES}
+
+
+def test_most_seeds_fail_if_every_grace_is_one_second(monkeypatch):
+    monkeypatch.setattr(*ONE_SECOND)
+    stories = (play(make_scenario(seed)) for seed in range(60))
+    drains = (each for each in stories if each.happenings("term"))
+    failed = ["each_pod_gets_its_grace" in broken(each) for each in drains]
+    assert sum(failed) > len(failed) / 2

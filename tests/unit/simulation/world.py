@@ -21,6 +21,7 @@ class Happening(NamedTuple):
     detail: str
     by: str  # the process, if one did it
     running: tuple  # the boxes that ran at that moment, and had not been sent SIGKILL
+    listed: dict  # the pods that the agent's watch showed
 
     def __str__(self):
         return f"{self.at:9.3f}  {self.by:7} {self.what} {self.pod} {self.detail}"
@@ -70,6 +71,7 @@ class World:
         self.diary = []
         self.mended = False
         self.on_exit = self.on_note = lambda _: None
+        self.listed = dict
         self._outside = contextvars.Context()  # of every process
 
     def start(self, tenant):
@@ -95,7 +97,7 @@ class World:
     def note(self, what, pod="", detail="", by=None):
         running = tuple(box for box in self.running() if not box.doomed)
         by = by or getattr(PROCESS.get(), "name", "")
-        self.diary.append(Happening(now(), what, pod, detail, by, running))
+        self.diary.append(Happening(now(), what, pod, detail, by, running, self.listed()))
         self.on_note(what)
 
     def later(self, seconds, action, *arguments):

@@ -11,6 +11,7 @@ from agent.core.plan import LONG_FLOOR, make_plan
 from agent.core.record import Outcome, Replacement, Result
 from agent.core.status import State
 from agent.core.timetable import Timetable
+from tests.unit.simulation.promises import grace
 from tests.unit.simulation.scenario import (
     API_FAULTS,
     API_HICCUPS,
@@ -463,7 +464,12 @@ def a_drain_keeps_its_settings(evidence):
             yield "the drain took the new settings"
 
 
+def each_pod_gets_its_grace(evidence):
+    yield from (each.failure for each in grace.each_pod_gets_its_grace(evidence) if each.failure)
+
+
 PROMISES = (
+    each_pod_gets_its_grace,
     critical_pods_go_last,
     the_host_is_released_in_time,
     nothing_is_drained_unasked,
