@@ -56,6 +56,8 @@ def is_linear(small, large):
 async def run(_, program):
     host.need("time")
     from_json = {f"JSON, {n:,} pods": measure(program, dump(n), 0) for n in SIZES}
+    # One character beyond U+FFFF makes Python keep the whole text at four bytes a character.
+    emoji = {"JSON, 2,500 pods and an emoji": measure(program, dump(2500).replace("List", "📦"), 0)}
     from_yaml = {f"YAML, {n:,} pods": measure(program, yaml_dump(n), 0) for n in YAML_SIZES}
     bad = {
         "too large": "[" + " " * 2 * MAX_DUMP_BYTES + "]",
@@ -63,7 +65,7 @@ async def run(_, program):
         "a YAML flow list": "[" + "a," * 1_000_000 + "]",
     }
     refused = {f"Refused: {why}": measure(program, bad[why], os.EX_DATAERR) for why in bad}
-    rows = from_json | from_yaml | refused
+    rows = from_json | emoji | from_yaml | refused
     print_table(
         ["Dump", "Size (MiB)", "Time (s)", "Peak (MiB)"],
         [[name, *(f"{each:.1f}" for each in row)] for name, row in rows.items()],
