@@ -18,7 +18,7 @@ from agent.host.config import load_settings
 from agent.host.files import Writer
 from agent.host.mounts.table import Mount, read_mounts
 from agent.host.paths import Paths
-from agent.host.store import Store
+from agent.host.store.saved import Store
 
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", Status.SKIP: "dim"}
 

@@ -4,12 +4,13 @@ import argparse
 
 from agent.cli.follow import chosen_flags, follow, last_record, read_duration
 from agent.cli.output import note, print_json, say
-from agent.cli.report import as_json, went_well
+from agent.cli.report import as_json
 from agent.core import values
+from agent.core.modes import Then
 from agent.core.status import State, Status
 from agent.core.text import duration
 from agent.host.paths import Paths
-from agent.host.systemd.agent_interface import request_drain, request_with_options
+from agent.host.systemd.agent_interface import request_with_options
 from agent.host.systemd.bus import Bus
 
 
@@ -21,11 +22,8 @@ def main(arguments: argparse.Namespace) -> int:
     async def ask(bus: Bus, status: Status) -> None:
         if not arguments.keep_budgets and arguments.output == "table":
             _say_what_it_may_cost(status, deadline)
-        if reason or arguments.keep_budgets or arguments.stay_cordoned:
-            flags = chosen_flags(arguments, "all", "keep-budgets", "stay-cordoned")
-            await request_with_options(bus, "DrainWithOptions", flags, deadline, reason)
-        else:  # which an older agent, in mid-upgrade, understands too
-            await request_drain(bus, whole=arguments.all, deadline=deadline)
+        flags = chosen_flags(arguments, "all", "keep-budgets", "stay-cordoned")
+        await request_with_options(bus, "DrainWithOptions", flags, deadline, reason)
 
     goes_on = "the drain goes on. Undo it with 'nodegrace resume'."
     follow(paths, arguments, ask, lambda status: status.state is not State.DRAINING, goes_on)
@@ -34,10 +32,11 @@ def main(arguments: argparse.Namespace) -> int:
         print_json(as_json(record, paths.boot_id()))
     elif record.state.gave_up:
         note(f"gave up: {record.state.gave_up}")
-    elif not record.state.returned and not record.state.shutting_down:
-        unattended = " Or reboot: it undoes itself in 4 minutes." if record.state.whole else ""
+    elif not record.state.is_over and not record.state.shutting_down:
+        timed = record.state.policy.then is Then.TIMER
+        unattended = " Or reboot: it undoes itself in 4 minutes." if timed else ""
         say(f"Undo it with 'nodegrace resume'.{unattended}")
-    return int(not went_well(record))
+    return int(not record.went_well)
 
 
 def _say_what_it_may_cost(status: Status, deadline: float | None) -> None:

@@ -15,7 +15,8 @@ from agent.core.status import Status
 from agent.core.text import duration
 from agent.host.files import Writer
 from agent.host.paths import Paths
-from agent.host.store import Progress, Store
+from agent.host.store.progress import Progress
+from agent.host.store.saved import Store
 from agent.host.systemd.agent_interface import (
     AGENT,
     RESUME_WAIT,
@@ -96,7 +97,7 @@ async def _follow(
                 if not quiet:
                     say(message, _STYLES.get(kind, "yellow"))
 
-        bus.on_signal = show
+        bus.listen(show)
         await bus.subscribe(BUS_DAEMON, "NameOwnerChanged", f",arg0='{AGENT.name}'")
         await bus.subscribe(AGENT, "Progress")
         await ask(bus, status)
@@ -106,18 +107,18 @@ async def _follow(
                 say(f"Still waiting for {status.waiting_for}, with {left} left", "dim")
             await until_deadline(now() + POLL, news.wait())
             news.clear()
-        if not status.request:
+        if not status.request and status.api == "ok":
             await until_deadline(now() + RESUME_WAIT, _until_put_back(bus))
         return status
 
 
 async def _status_through_restarts(bus: Bus) -> Status:
-    gives_up_at = now() + _RESTART_WAIT
+    last_try_at = now() + _RESTART_WAIT
     while True:
         try:
             return await read_status(bus)
         except NotRunningError:
-            if now() > gives_up_at:
+            if now() > last_try_at:
                 raise
         await asyncio.sleep(POLL)
 

@@ -68,7 +68,8 @@ def parser() -> argparse.ArgumentParser:
     report = command(
         "report",
         "show the last drain as a timeline",
-        "It exits 1 unless the drain was completed and every pod exited by itself.",
+        "It exits 1 unless the drain was completed with nothing skipped or overridden, and every "
+        "pod exited by itself.",
     )
     which = report.add_mutually_exclusive_group()
     which.add_argument("--list", action="store_true", help="list the drains that are kept")

@@ -19,7 +19,8 @@ def text(value: object, style: str = "") -> Text:
 
 
 def say(value: object, style: str = "") -> None:
-    print(_render(text(value, style), wrap=False))  # a wrapped command could not be pasted
+    # A wrapped command could not be pasted. The flush is for progress that goes into a pipe.
+    print(_render(text(value, style), wrap=False), flush=True)
 
 
 def note(message: str) -> None:

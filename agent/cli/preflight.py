@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import contextlib
 
 from agent.checks.questions import COMING_BACK
 from agent.checks.verdict import Status, judge
@@ -10,8 +9,9 @@ from agent.cli.check import gather_facts
 from agent.cli.output import print_json, say
 from agent.cli.survey import visit
 from agent.core.errors import HostError
+from agent.core.modes import DEFAULT_PATIENCE
 from agent.core.settings import Settings
-from agent.daemon import obstacles
+from agent.daemon.requests.obstacles import Obstacle, Obstacles
 from agent.host.paths import Paths
 from agent.host.systemd.logind import Logind
 from agent.kube.slots import Slots
@@ -27,30 +27,32 @@ def require_kubelet_to_return(paths: Paths, arguments: argparse.Namespace) -> Se
     return facts.settings
 
 
-def dry_run(paths: Paths, arguments: argparse.Namespace) -> int:
+def dry_run(paths: Paths, arguments: argparse.Namespace, deadline: float | None) -> int:
     settings = require_kubelet_to_return(paths, arguments)
-    found = [] if arguments.now else asyncio.run(_obstacles(paths, settings, arguments))
+    refusals, found = list[str](), list[str]()
+    if not arguments.now:
+        limit, in_place = deadline or DEFAULT_PATIENCE, arguments.in_place
+        refusals, found = asyncio.run(_look(paths, settings, limit, in_place=in_place))
     if arguments.output == "json":
-        print_json({"result": "dry-run", "waitingFor": found})
-    else:
+        print_json({"result": "dry-run", "waitingFor": found, "refusals": refusals})
+        return int(bool(refusals))
+    for each in refusals:
+        say(f"A {arguments.command} now would be refused: {each}.", "red")
+    if found or not refusals:
         say(f"A {arguments.command} now would wait for{':' if found else ' nothing.'}")
-        for each in found:
-            say(f"  {each}")
-    return 0
+    for each in found:
+        say(f"  {each}")
+    return int(bool(refusals))
 
 
-async def _obstacles(paths: Paths, settings: Settings, arguments: argparse.Namespace) -> list[str]:
+async def _look(
+    paths: Paths, settings: Settings, deadline: float, *, in_place: bool
+) -> tuple[list[str], list[str]]:
+    """Why it would be refused, and what it would wait for."""
     async with visit(paths, settings) as (host, adapters):
-        found = []
-        if settings.max_unavailable and not arguments.in_place:
-            holders = await Slots(adapters.client).holders()
-            ours = await adapters.client.node_name() in holders
-            if len(holders) >= settings.max_unavailable and not ours:
-                found += obstacles.slot(holders)
+        obstacles = Obstacles(settings, Logind(host.bus), in_place=in_place)
+        slots = Slots(adapters.client)
+        rivals = await slots.rivals(await slots.holders()) if obstacles.slots else []
         pods, _ = await list_pods(adapters.client)
-        found += obstacles.unfinished_work(pods)
-        if settings.evict and not arguments.in_place:
-            found += await obstacles.budgets(adapters.cluster, pods)
-        with contextlib.suppress(HostError):
-            found += obstacles.locks(await Logind(host.bus).blockers())
-        return found
+        found = await obstacles.find(Obstacle.ALL, adapters.cluster, pods, rivals)
+        return obstacles.refusals(pods, deadline), found

@@ -3,18 +3,23 @@
 import argparse
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 
 from agent.cli.follow import chosen_flags, follow, last_record, read_duration
 from agent.cli.output import note, print_json, say
 from agent.core import values
-from agent.core.errors import HostError, NeedsRootError, NotRunningError
-from agent.core.phases import Action, Trigger
+from agent.core.errors import HostError, NeedsRootError, NodegraceError, NotRunningError
+from agent.core.modes import POLICIES, Mode
+from agent.core.requests import Action
 from agent.core.status import Status
 from agent.host.paths import Paths
 from agent.host.reboot_required import is_required
 from agent.host.systemd.agent_interface import agent_bus, request_with_options
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.logind import Logind
+from agent.system.waiting import now, until_deadline
+
+AGENT_WAIT = 2.5
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -26,11 +31,11 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.if_required and not asyncio.run(is_required(paths)):
         return _finish(arguments, "not-required", "No reboot is required")
     if arguments.dry_run or not (arguments.now or arguments.skip_check):
-        # Not at the top: these take seconds to load, and a UPS may not have them.
+        # It is not imported at the top, since it takes seconds that a UPS may not have.
         from agent.cli import preflight
 
         if arguments.dry_run:
-            return preflight.dry_run(paths, arguments)
+            return preflight.dry_run(paths, arguments, deadline)
         preflight.require_kubelet_to_return(paths, arguments)
     flags = chosen_flags(arguments, "now", "in-place", "stay-cordoned")
 
@@ -39,20 +44,13 @@ def main(arguments: argparse.Namespace) -> int:
         if not arguments.now and arguments.output == "table":
             say(f"The {action} goes on if you leave. Cancel it with 'nodegrace resume'.", "dim")
 
-    async def ask_at_once() -> None:
-        async with agent_bus(paths) as bus:
-            try:
-                await ask(bus)
-            except NotRunningError:
-                note("the agent is not running, so nothing will drain the node")
-                await Logind(bus).shut_down(action)
-
     if arguments.now:
-        asyncio.run(ask_at_once())
+        asyncio.run(_ask_agent_or_logind(paths, action, ask))
     else:
         goes_on = f"the {action} goes on. Cancel it with 'nodegrace resume'."
-        if not follow(paths, arguments, ask, _is_over, goes_on).request:
-            why = last_record(paths).state.gave_up or "it was called off"
+        if not _is_going_down(status := follow(paths, arguments, ask, _is_over, goes_on)):
+            taken_over = status.request and f"a {status.request} has taken over"
+            why = taken_over or last_record(paths).state.gave_up or "it was called off"
             if arguments.output == "table":
                 raise HostError(f"gave up the {action}: {why}")
             print_json({"result": "gave-up", "message": why})
@@ -60,8 +58,33 @@ def main(arguments: argparse.Namespace) -> int:
     return _finish(arguments, "shutting-down", "The host is going down")
 
 
+async def _ask_agent_or_logind(
+    paths: Paths, action: Action, ask: Callable[[Bus], Awaitable[None]]
+) -> None:
+    """A UPS has no second try, so the host has to go down whatever state the agent is in."""
+    async with agent_bus(paths) as bus:
+        try:
+            if await until_deadline(now() + AGENT_WAIT, ask(bus)):
+                return
+            note("the agent does not answer, so asking logind")
+        except NotRunningError:
+            note("the agent is not running, so nothing will drain the node")
+        except NodegraceError as error:
+            note(f"the agent could not do it, so asking logind: {error}")
+        logind = Logind(bus)
+        try:
+            await logind.shut_down(action)
+        except HostError:
+            if not await logind.preparing():  # a slow agent may have asked it after all
+                raise
+
+
 def _is_over(status: Status) -> bool:
-    return not status.request or status.trigger in (Trigger.LOGIND, Trigger.SYSTEMD)
+    return status.request not in set(Action) or _is_going_down(status)
+
+
+def _is_going_down(status: Status) -> bool:
+    return status.trigger in POLICIES[Mode.SHUTDOWN].triggers
 
 
 def _finish(arguments: argparse.Namespace, result: str, message: str) -> int:

@@ -6,18 +6,13 @@ from datetime import UTC, datetime
 from agent.cli.output import note, print_json, print_table, say
 from agent.cli.timeline import print_timeline
 from agent.core.errors import HostError
-from agent.core.record import Outcome, Record, Result, Trigger
+from agent.core.record import Record, Result
+from agent.core.requests import WORDING
 from agent.core.text import count, seconds
 from agent.host.files import Writer
 from agent.host.paths import Paths
-from agent.host.store import Progress, Store
-
-_CAUSES = {
-    Trigger.LOGIND: "Shutdown",
-    Trigger.SYSTEMD: "Shutdown without logind",
-    Trigger.MANUAL: "Manual drain",
-    Trigger.NOTICE: "Drain for a notice",
-}
+from agent.host.store.progress import Progress
+from agent.host.store.saved import Store
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -50,12 +45,12 @@ def main(arguments: argparse.Namespace) -> int:
         print_json(as_json(record, boot_id))
     else:
         _print(record, _result(record, boot_id))
-    return int(not went_well(record))
+    return int(not record.went_well)
 
 
 def _print(record: Record, result: Result) -> None:
     drain = record.state
-    cause = f"Planned {drain.cause}" if drain.patient else _CAUSES[drain.trigger]
+    cause = f"Planned {drain.cause}" if drain.policy.keeps_budgets else WORDING[drain.trigger].title
     reason = f": {drain.intent.reason}" if drain.intent.reason else ""
     say(f"{cause} at {_local(drain.started):%Y-%m-%d %H:%M:%S %Z}{reason}", "bold")
     took = f"{seconds(record.seconds)} of {seconds(drain.available)}"
@@ -66,11 +61,6 @@ def _print(record: Record, result: Result) -> None:
     if drain.gave_up:
         say(f"It gave up: {drain.gave_up}", "yellow")
     print_timeline(record)
-
-
-def went_well(record: Record) -> bool:
-    clean = record.outcomes()[Outcome.EXITED] == len(record.pods)
-    return clean and record.state.result is Result.COMPLETED and not record.state.gave_up
 
 
 def as_json(record: Record, boot_id: str) -> dict[str, object]:
@@ -84,7 +74,7 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
         "cause": drain.cause,
         "reason": drain.intent.reason,
         "gaveUp": drain.gave_up,
-        "all": drain.whole,
+        "all": drain.stops_all_pods,
         "result": _result(record, boot_id),
         "bootId": drain.boot_id,
         "startedAt": datetime.fromtimestamp(drain.started, UTC).isoformat(timespec="milliseconds"),
@@ -110,7 +100,7 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
                 "seconds": round(record.seconds_of(pod), 3),
                 "graceSeconds": pod.grace,
                 "limitedBy": pod.limited_by,
-                "budgetOverridden": pod.budget_overridden,
+                "budgetOverridden": bool(pod.overridden),
                 "note": pod.note,
                 "services": pod.services,
                 "replacement": pod.replacement,

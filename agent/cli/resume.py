@@ -11,8 +11,6 @@ from agent.host.config import load_settings
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import agent_bus, request_resume
 
-DIRECT_WAIT = 10.0
-
 
 def main(arguments: argparse.Namespace) -> int:
     result = asyncio.run(_resume(Paths.from_environment(), arguments))
@@ -34,7 +32,7 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
     if os.geteuid():
         raise NeedsRootError("only root may resume", "Use sudo.")
     # Not at the top: asking the agent needs none of the adapters.
-    from agent.daemon.returning import return_without_daemon
+    from agent.daemon.returning.direct import return_without_daemon
     from agent.daemon.services import HostServices
     from agent.host.systemd.journal import Log
 
@@ -45,5 +43,5 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
         settings = Settings()
     log = Log(paths.journal)
     log.install()
-    await return_without_daemon(HostServices(paths, log), settings, DIRECT_WAIT, undo_all=True)
+    await return_without_daemon(HostServices(paths, log), settings, resume=True)
     return "Nothing of a drain is left on this node"

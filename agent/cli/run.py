@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.cli.main import EXIT_CODES
 from agent.core.errors import SettingsError
-from agent.daemon.early_lock import take_lock_early
+from agent.daemon.lock.early import take_lock_early
 from agent.host.paths import Paths
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock, Notifier

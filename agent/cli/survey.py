@@ -8,7 +8,7 @@ from agent.core.errors import ApiError, HostError
 from agent.core.pods import Pod
 from agent.core.services import Service, can_overlap
 from agent.core.settings import Settings
-from agent.daemon.adapters import Adapters
+from agent.daemon.node.adapters import Adapters
 from agent.daemon.services import HostServices
 from agent.host.kubelet.discovery import discover
 from agent.host.paths import Paths

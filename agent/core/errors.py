@@ -59,6 +59,7 @@ class ApiRefusedError(ApiError):
 class EvictionRefusedError(ApiError):
     """A disruption budget or an admission webhook forbids the eviction, for now."""
 
-    def __init__(self, message: str, *, by_budget: bool) -> None:
+    def __init__(self, message: str, *, by_budget: bool, source: str) -> None:
         super().__init__(message)
         self.by_budget = by_budget
+        self.source = source  # the same for all the pods that one budget or webhook protects

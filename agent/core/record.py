@@ -4,19 +4,17 @@ import enum
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from agent.core.phases import NEXT_PHASES, Intent, Phase
-from agent.core.phases import Trigger as Trigger  # released under this module's name
+from agent.core.modes import POLICIES, Mode, Policy, Then, mode_of
+from agent.core.phases import NEXT_PHASES, Phase
 from agent.core.plan import Method
+from agent.core.requests import Hold, Intent, Trigger
 from agent.core.roles import Role
 from agent.core.settings import Settings
 from agent.core.text import some_of
 
 EARLIER_DRAIN = "the drain before this one"
-BUDGET_OVERRIDDEN = "its disruption budget was overridden"
 PRESUMED = "presumed, since the runtime did not say how it ended"
 STUCK = "a volume stayed mounted"
-WEBHOOK_OVERRIDDEN = "an admission webhook's refusal to evict it was overridden"
-_OVERRIDES = (BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN)
 _NO_HURRY = 1e9  # seconds; JSON has no infinity
 
 
@@ -31,6 +29,18 @@ class Outcome(enum.StrEnum):
     EXITED = "exited"
     KILLED = "killed"
     UNKNOWN = "unknown"
+
+
+class Override(enum.StrEnum):
+    """What had refused the eviction of a pod that was then deleted."""
+
+    BUDGET = "budget"
+    WEBHOOK = "webhook"
+
+    def describe(self) -> str:
+        if self is Override.BUDGET:
+            return "its disruption budget was overridden"
+        return "an admission webhook's refusal to evict it was overridden"
 
 
 class Replacement(enum.StrEnum):
@@ -59,7 +69,7 @@ class DrainState:
 
     boot_id: str
     trigger: Trigger
-    whole: bool  # False: only evict the regular pods
+    stops_all_pods: bool
     started: float  # since the epoch
     started_at: float
     available: float
@@ -67,34 +77,45 @@ class DrainState:
     result: Result = Result.RUNNING
     ended_at: float | None = None
     spent: float = 0  # of the plan's total; latency is not in it
-    prepared: bool = False  # the pre-drain hooks have been started
-    concluded: bool = False  # the post-drain hooks have been started
+    pre_hooks_started: bool = False
+    post_hooks_started: bool = False
     kubelet_stopped_at: float | None = None
     restart_kubelet: bool = False  # the agent paused or stopped a kubelet that was running
-    returned: bool = False  # the phase is past DRAINED; readers of format 1 look for this field
     unmounted: bool = False  # the agent unmounted a volume without the kubelet's knowledge
     phase: Phase = Phase.ANNOUNCING
     shortened_at: float = 0  # when a second request last brought the deadline forward
     shortened_limit: float = 0  # the limit that the plan is made for since then
     intent: Intent = field(default_factory=Intent)
     shutdown_asked: bool = False  # the agent has asked logind for the intent's action
-    gave_up: str = ""  # why a planned request ended without doing what it was for
-    undo_all: bool = False  # the return lifts even a cordon that was asked to stay
+    gave_up: str = ""  # why the request ended without doing what it was for
+    lifts_stay_mark: bool = False  # the return lifts even a cordon that was asked to stay
+    others_hold: Hold = Hold.NONE  # the cordon that other requests want once this one has ended
+    fallback: Trigger | None = None  # a less urgent request that this drain serves too
 
     def __post_init__(self) -> None:
-        # A record from a release that stored no phase shows it in its other fields.
-        if self.phase is Phase.ANNOUNCING:
-            if self.returned:
-                self.phase = Phase.RETURNING
-            elif self.result is not Result.RUNNING:
-                self.phase = Phase.DRAINED
-            elif self.kubelet_stopped_at is not None:
-                self.phase = Phase.STOPPING
+        mode_of(self.trigger, self.stops_all_pods, self.intent)  # refuses a mix that fits no mode
 
     @property
-    def patient(self) -> bool:
-        """Whether it would sooner give up than override a budget or cut a grace."""
-        return self.intent.keep_budgets and not self.whole
+    def mode(self) -> Mode:
+        return mode_of(self.trigger, self.stops_all_pods, self.intent)
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.mode]
+
+    @property
+    def shutting_down(self) -> bool:
+        return self.policy.then is Then.RELEASE_LOCK
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the node is being put back, or has been."""
+        return self.phase.is_after(Phase.DRAINED)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it still has something to do: pods to stop, or logind to ask."""
+        return self.phase is not Phase.DRAINED or self.policy.then is Then.ASK_LOGIND
 
     @property
     def cause(self) -> str:
@@ -103,40 +124,32 @@ class DrainState:
         return self.intent.action or ("shutdown" if self.shutting_down else "drain")
 
     @property
-    def gives_up_at(self) -> float:
+    def request_expires_at(self) -> float:
         return self.started_at + self.available
 
     @property
     def deadline_at(self) -> float:
         """When its pods must have stopped, at any cost."""
-        return self.started_at + (_NO_HURRY if self.patient else self.available)
+        return self.started_at + (_NO_HURRY if self.policy.keeps_budgets else self.available)
 
     @property
     def plan_limit(self) -> float:
         """The limit to make the plan for."""
-        if self.patient:
+        if self.policy.keeps_budgets:
             return _NO_HURRY
         return self.shortened_limit if self.shortened_at else self.available
 
-    @property
-    def shutting_down(self) -> bool:
-        return self.trigger.is_shutdown
-
     def enter(self, phase: Phase) -> None:
-        """The one place where the phase changes."""
         if phase not in NEXT_PHASES[self.phase]:
             raise ValueError(f"a drain cannot go from {self.phase} to {phase}")
-        self.phase, self.returned = phase, phase.is_after(Phase.DRAINED)
+        self.phase = phase
 
     def begin_return(self, unfinished: Result, at: float | None = None) -> None:
         """`unfinished` becomes the result of a drain that was still running."""
         if self.result is Result.RUNNING:
             self.result, self.ended_at = unfinished, at
-        if not self.returned:
+        if not self.is_over:
             self.enter(Phase.RETURNING)
-
-
-Head = DrainState  # its released name
 
 
 @dataclass
@@ -159,46 +172,63 @@ class PodEntry:
     began_at: float | None = None  # when its termination began
     ended_at: float | None = None
     outcome: Outcome = Outcome.UNKNOWN
-    note: str = ""
+    remark: str = ""  # what went wrong, if no other field says it
     deleted: bool = False  # the API server has accepted its eviction or deletion
     volumes: list[str] = field(default_factory=list)  # as `volumesInUse` names them
     hooked: list[str] = field(default_factory=list)  # container IDs
     signalled: list[str] = field(default_factory=list)  # by the agent itself
     containers: list[str] = field(default_factory=list)  # every one that was seen running
-    # The runtime may have signalled it. Only the runtime knows, so all else must go through it.
-    via_runtime: bool = False
+    # The runtime may have signalled it, and only the runtime can tell. So further signals go
+    # through the runtime, which sends a container its stop signal only once.
+    may_be_signalled: bool = False
     services: list[str] = field(default_factory=list)  # those that it is to serve until replaced
     evicted_at: float | None = None  # when the wait for its replacement began
     replacement: Replacement | None = None
     replacement_seconds: float = 0
     refusal: str = ""  # why its eviction is being refused
+    overridden: Override | None = None
+    presumed: bool = False  # the outcome is a guess, until the runtime confirms it
+    volume_stuck: bool = False
+    kubelet_overdue: bool = False  # the kubelet did not end it in time, so the agent did
+    inherited: bool = False  # an earlier process or drain began to evict it
 
     @property
     def ref(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     @property
-    def budget_overridden(self) -> bool:
-        return any(each in self.note for each in _OVERRIDES)
+    def note(self) -> str:
+        """All that a report has to add to the outcome."""
+        facts = (
+            self.overridden and self.overridden.describe(),
+            self.presumed and PRESUMED,
+            self.volume_stuck and STUCK,
+            self.remark,
+        )
+        return "; ".join(fact for fact in facts if fact)
 
-    def add_note(self, note: str) -> None:
-        if note not in self.note:
-            self.note = f"{self.note}; {note}" if self.note else note
+    @property
+    def went_well(self) -> bool:
+        trouble = self.overridden or self.volume_stuck or self.remark
+        return self.outcome is Outcome.EXITED and not trouble
 
-    def drop_note(self, note: str) -> None:
-        self.note = "; ".join(part for part in self.note.split("; ") if part != note)
+    def add_remark(self, remark: str) -> None:
+        if remark not in self.remark:
+            self.remark = f"{self.remark}; {remark}" if self.remark else remark
 
 
 @dataclass
 class Record:
-    head: DrainState  # stored and released under this name; the code calls it `state`
+    state: DrainState
     steps: list[StepEntry] = field(default_factory=list)
     pods: dict[str, PodEntry] = field(default_factory=dict)  # by the UID on the node
     settings: Settings | None = None  # those that the drain began with
 
     @property
-    def state(self) -> DrainState:
-        return self.head
+    def went_well(self) -> bool:
+        """Whether all the work was done, and nothing was skipped or overridden on the way."""
+        completed = self.state.result is Result.COMPLETED and not self.state.gave_up
+        return completed and all(pod.went_well for pod in self.pods.values())
 
     @property
     def seconds(self) -> float:
@@ -222,7 +252,7 @@ class Record:
         outcomes = self.outcomes()
         parts = [f"{outcomes[outcome]} {outcome}" for outcome in Outcome if outcomes[outcome]]
         summary = ", ".join(parts) or "no pods"
-        if overridden := [pod.ref for pod in self.pods.values() if pod.budget_overridden]:
+        if overridden := [pod.ref for pod in self.pods.values() if pod.overridden]:
             summary += f"; disruption budget overridden for {some_of(overridden)}"
         return summary
 
@@ -235,7 +265,7 @@ class Record:
         state.shortened_limit, state.shortened_at = state.plan_limit * ratio, now
         state.available, state.spent = deadline_at - state.started_at, state.spent * ratio
 
-    def succeeded_by(self, head: DrainState) -> "Record":
+    def succeeded_by(self, state: DrainState) -> "Record":
         """The record of a drain that takes over from this one.
 
         Pods that are already stopping keep their clocks. Kills, overridden budgets and waits for
@@ -243,14 +273,17 @@ class Record:
         from the report. So do volumes, which the kubelet may not have released yet.
         """
         old = self.state
-        new = Record(replace(head, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
-        for uid, pod in {} if old.returned else self.pods.items():
+        new = Record(replace(state, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
+        if old.is_over or (old.stops_all_pods and not state.stops_all_pods):
+            return new  # the kubelet is started again, and so are the pods that stopped in place
+        for uid, pod in self.pods.items():
+            # The new drain has time for another try at a stuck volume.
+            kept = replace(pod, step=0, volume_stuck=False, kubelet_overdue=False)
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
-                if pod.deleted or pod.via_runtime or pod.signalled or pod.budget_overridden:
-                    note = "; ".join(each for each in _OVERRIDES if each in pod.note)
-                    new.pods[uid] = replace(pod, step=0, ended_at=None, note=note, refusal="")
+                if pod.deleted or pod.may_be_signalled or pod.signalled or pod.overridden:
+                    fresh = replace(kept, ended_at=None, presumed=False, remark="", refusal="")
+                    new.pods[uid] = fresh
             elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
-                new.steps = [StepEntry(EARLIER_DRAIN, head.started_at, head.started_at)]
-                new.pods[uid] = replace(pod, step=0)
-                new.pods[uid].drop_note(STUCK)  # the new drain has time for another try
+                new.steps = [StepEntry(EARLIER_DRAIN, state.started_at, state.started_at)]
+                new.pods[uid] = kept
         return new

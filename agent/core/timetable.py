@@ -10,7 +10,7 @@ from agent.core.record import DrainState
 RELEASE = 3.0  # for the last kills to work, and for the report and the log
 LATENESS = 7.0  # how far latency may carry one step past its end
 SPARE = 5.0  # what a wait between steps must leave to the later steps' latency
-FREE_WAIT = 3.0  # a wait at a step's start that passes for latency, and so costs no grace
+FREE_WAIT = 3.0  # a wait this long at a step's start is charged to the margin, not to a grace
 
 KUBELET_TURN = 2.0  # the least in which the kubelet can hear of something and act on it
 
@@ -25,8 +25,8 @@ class Window:
     closes_at: float  # nothing is waited for beyond this
     used: float = 0  # of `left`; the rest of the step's duration was latency
 
-    def claim(self, seconds: float) -> None:
-        """Count this much of the step as used on purpose, and so not as latency."""
+    def charge_to_budget(self, seconds: float) -> None:
+        """Count this much of the step against the pods' total. The rest comes from the margin."""
         self.used = min(self.left, max(self.used, seconds))
 
     def is_nearly_over(self, at: float) -> bool:
@@ -48,20 +48,20 @@ class Window:
 
 @dataclass(frozen=True)
 class Timetable:
-    head: DrainState
+    state: DrainState
     plan: Plan
 
     @property
     def last_kill_at(self) -> float:
-        return self.head.deadline_at - RELEASE * self.plan.scale
+        return self.state.deadline_at - RELEASE * self.plan.scale
 
     @property
-    def give_up_at(self) -> float:
-        return self.head.deadline_at - RELEASE * self.plan.scale * 2 / 3
+    def phases_end_at(self) -> float:
+        return self.state.deadline_at - RELEASE * self.plan.scale * 2 / 3
 
     @property
     def release_at(self) -> float:
-        return self.head.deadline_at - RELEASE * self.plan.scale / 3
+        return self.state.deadline_at - RELEASE * self.plan.scale / 3
 
     def window(
         self, step: Step, later: Sequence[Step], opened_at: float, resumed_at: float = 0
@@ -71,11 +71,11 @@ class Timetable:
         bound_at = self._latest_start(later)
         # Pods that could not be evicted come after a step that may have used up all their time.
         least = min(step.guarantee, LONG_FLOOR * self.plan.scale)
-        left = max(least, self.plan.left_for(step, self.head.spent, later))
+        left = max(least, self.plan.left_for(step, self.state.spent, later))
         left = min(left, max(0, bound_at - opened_at))
         kill_at = min(opened_at + left + LATENESS * self.plan.scale, bound_at)
         kill_at = min(max(kill_at, opened_at + 1, resumed_at + 1), self.last_kill_at)
-        return Window(opened_at, left, kill_at, min(kill_at + self._dying, self.give_up_at))
+        return Window(opened_at, left, kill_at, min(kill_at + self._dying, self.phases_end_at))
 
     def slack_until(self, pending: Sequence[Step]) -> float:
         """When a wait before these steps must end, to cost them nothing."""

@@ -7,7 +7,6 @@ import signal
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,33 +15,35 @@ import structlog
 from agent import __version__
 from agent.core.errors import HostError, NodegraceError, SettingsError
 from agent.core.events import Kind
-from agent.core.phases import DrainRequest, Trigger
+from agent.core.modes import Mode, Request
+from agent.core.requests import Trigger
 from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.core.text import printable, seconds
-from agent.daemon.bus_object import BusObject
-from agent.daemon.coordinator import DrainCoordinator
-from agent.daemon.describe import describe, not_running
-from agent.daemon.inventory import Inventory
-from agent.daemon.leftovers import clear_leftovers
-from agent.daemon.metrics import Metrics
-from agent.daemon.orders import Orders
-from agent.daemon.returning import retry_forever, return_without_daemon
+from agent.daemon.lock.watcher import ShutdownWatcher
+from agent.daemon.node.inventory import Inventory
+from agent.daemon.node.leftovers import clear_leftovers
+from agent.daemon.requests.coordinator import DrainCoordinator
+from agent.daemon.requests.sequence import Parts
+from agent.daemon.requests.slot_keeper import SlotKeeper
+from agent.daemon.returning.direct import return_without_daemon
+from agent.daemon.returning.way_back import WayBack
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
-from agent.daemon.slot_keeper import SlotKeeper
-from agent.daemon.watcher import ShutdownWatcher
+from agent.daemon.status.describe import describe, not_running
+from agent.daemon.status.metrics import Metrics
+from agent.daemon.triggers.bus_object import BusObject
+from agent.daemon.triggers.commands import Commands
 from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
-from agent.system.waiting import BackgroundTasks, first_done, now
+from agent.system.waiting import BackgroundTasks, first_done, now, retry_forever
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
 FLAG_EVERY = 30.0
 UNIT = "nodegrace.service"
 
 log = structlog.get_logger()
-_max_unavailable, _notices = attrgetter("max_unavailable"), attrgetter("notices")
 
 
 async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path | None) -> None:
@@ -50,7 +51,7 @@ async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path
     keeper = SettingsKeeper(host.paths, config, host.store)
     drain = host.progress.load(host.boot_id)
     try:
-        keeper.load_at_start(drain.settings if drain and not drain.state.returned else None)
+        keeper.load_at_start(drain.settings if drain and not drain.state.is_over else None)
     except SettingsError as error:
         host.log.settings = settings = keeper.current
         log.error(str(error), kind=Kind.SETTINGS_INVALID)
@@ -60,7 +61,7 @@ async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path
         last = host.store.load_last_report()
         Metrics(host.paths, host.writer).publish(settings.metrics_file, status, last)
         with contextlib.suppress(NodegraceError):
-            await return_without_daemon(host, settings, LAST_TRY, undo_all=False)
+            await return_without_daemon(host, settings, resume=False)
         raise
     host.log.settings = keeper.current
     await Daemon(host, notifier, lock, keeper).run()
@@ -78,26 +79,26 @@ class Daemon:
         self._published: object = None
         self._background = BackgroundTasks()
         self._metrics = Metrics(host.paths, host.writer)
-        self._watcher = watcher = ShutdownWatcher(host.paths, host.bus, lock)
-        self._inventory = Inventory(host.paths, host.systemd, host.store, keeper.current)
-        inventory = self._inventory
-        self._slots = slots = SlotKeeper(inventory, host.boot_id)
-        self._coordinator = coordinator = DrainCoordinator(host, watcher, inventory, keeper, slots)
-        self._orders = Orders(coordinator, watcher, inventory, slots, host.boot_id)
-        self._bus_object = BusObject(host.bus, self.status, self._orders)
         self._reboot_required = False
         self._reloaded = asyncio.Event()
-        watcher.settings = lambda: coordinator.settings
-        watcher.on_connect = self._bus_object.claim_name
-        watcher.on_shutdown, watcher.on_cancellation = self._on_shutdown, self._on_cancellation
-        watcher.on_change = self._inventory.on_change = coordinator.on_change = self._publish
-        slots.on_change = self._publish
-        host.log.listener = self._bus_object.emit
+        self._watcher = ShutdownWatcher(host.paths, host.bus, lock, self)
+        self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
+        self._way_back = way_back = WayBack(host, lambda: inventory.adapters)
+        self._slots = SlotKeeper(inventory, keeper, way_back, host.boot_id, self.on_change)
+        self._parts = parts = Parts(host, self._watcher, inventory, self._slots, self.on_change)
+        self._coordinator = DrainCoordinator(parts, keeper, way_back)
+        self._commands = Commands(parts, keeper, self._coordinator, way_back)
+        self._bus_object = BusObject(host.bus, self.status, self._commands)
+        host.log.repeat_to(self._bus_object.emit)
+
+    @property
+    def settings(self) -> Settings:
+        return self._coordinator.settings
 
     def status(self) -> Status:
-        base = not_running(self._coordinator.settings, self._cgroup_version, self._keeper.problem)
+        base = not_running(self.settings, self._cgroup_version, self._keeper.problem)
         base = replace(base, reboot_required=self._reboot_required)
-        return describe(base, self._watcher, self._inventory, self._coordinator, self._slots)
+        return describe(base, self._parts, self._coordinator, self._way_back)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -120,18 +121,16 @@ class Daemon:
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
                 group.create_task(self._host.log.keep_sending(), name="catch up on the log"),
                 group.create_task(self._follow_reboot_flag(), name="look for the reboot flag"),
-                group.create_task(
-                    self._while_set(_max_unavailable, self._keep_slots), name="slots"
-                ),
-                group.create_task(self._while_set(_notices, self._follow_notices), name="notices"),
+                group.create_task(_restarting(self._slots.keep), name="keep the slots"),
+                group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
             await self._watcher.tried.wait()
             self._notifier.send("READY=1")
             await self._terminated.wait()
-            await self._wind_down()
+            restarts = await self._wind_down()
             for chore in chores:
                 chore.cancel()
-        await self._close()
+        await self._close(restarts=restarts)
 
     def _introduce(self) -> None:
         times = " + ".join(seconds(band.seconds) for band in self._keeper.current.bands)
@@ -157,93 +156,91 @@ class Daemon:
             self._host.log.settings = settings = self._keeper.current
             self._watcher.review(reloaded=True)
             self._reloaded.set()
-            self._reloaded = asyncio.Event()
+            self._slots.review()
             await self._inventory.reconfigure(settings)
-            waits = self._coordinator.settings != settings
+            waits = self.settings != settings
             later = ". The drain in hand keeps those that it began with" if waits else ""
             log.info(f"Reloaded the settings{later}", kind=Kind.SETTINGS_RELOADED)
             self._warn_if_disabled()
-        self._publish()
+        self.on_change()
 
-    def _on_shutdown(self) -> bool:
+    async def on_connect(self) -> None:
+        await self._bus_object.claim_name()
+
+    def on_shutdown(self) -> bool:
         """Whether the agent takes this shutdown on."""
         drain = self._coordinator.active
-        if self._watcher.standby and not (drain and drain.whole):
+        # A request that is still waiting has not stopped the kubelet yet.
+        waiting = drain and drain.policy.keeps_budgets and not drain.shutdown_asked
+        overrules = drain and (drain.shutting_down or drain.policy.overrules_standby)
+        if self._watcher.standby and (waiting or not overrules):
             return False
-        self._coordinator.request(self._orders.request_for_shutdown())
+        self._coordinator.submit(self._commands.request_for_shutdown())
         return True
 
-    def _on_cancellation(self) -> None:
+    def on_cancellation(self) -> None:
         if (drain := self._coordinator.active) and drain.trigger is Trigger.LOGIND:
             self._coordinator.cancel("the shutdown failed or was cancelled")
 
-    async def _while_set(
-        self, setting: Callable[[Settings], object], work: Callable[[], Coroutine[Any, Any, None]]
-    ) -> None:
-        """Run `work` for as long as the setting is on, and afresh whenever it changes."""
+    async def _follow_notices(self) -> None:
+        """Returns when a reload has changed the sources."""
+        sources = self._keeper.current.notices
 
         async def changed() -> None:
-            while setting(self._keeper.current) == value:
+            while self._keeper.current.notices == sources:
+                self._reloaded.clear()
                 await self._reloaded.wait()
 
-        while True:
-            value = setting(self._keeper.current)
-            try:
-                await first_done(changed(), *([work()] if value else []))
-            except Exception:  # an option's fault must not cost the node its lock
-                log.exception("An optional feature failed, and starts again", kind=Kind.DEGRADED)
-                await asyncio.sleep(FLAG_EVERY)
+        if not sources:
+            self._way_back.notice_stands = False
+            self._coordinator.withdraw(Trigger.NOTICE, "notices have been turned off")
+            await changed()
+            return
+        # Not at the top, so that a node that has no notices spends no memory on them.
+        from agent.daemon.triggers.notices import NoticeWatcher
 
-    async def _keep_slots(self) -> None:
-        coordinator = self._coordinator
-        await self._slots.keep(
-            lambda: coordinator.restored.is_set() and not coordinator.stays_cordoned
-        )
-
-    async def _follow_notices(self) -> None:
-        from agent.daemon.notices import NoticeWatcher  # a node that has none pays no memory
-
-        watcher = NoticeWatcher(self._coordinator, lambda: self._keeper.current)
-        try:
-            await watcher.follow(self._keeper.current.notices)
-        finally:
-            drain = self._coordinator.active
-            if drain and drain.trigger is Trigger.NOTICE and not self._keeper.current.notices:
-                self._coordinator.cancel("notices have been turned off")
+        watcher = NoticeWatcher(self._coordinator, self._way_back, lambda: self._keeper.current)
+        await first_done(changed(), watcher.follow(sources))
 
     async def _follow_reboot_flag(self) -> None:
         while True:
             if (flagged := is_flagged(self._host.paths)) != self._reboot_required:
                 self._reboot_required = flagged
-                self._publish()
+                self.on_change()
             await asyncio.sleep(FLAG_EVERY)
 
-    async def _wind_down(self) -> None:
-        """SIGTERM means a drain only if the host is going down. A restart or upgrade is none."""
+    async def _wind_down(self) -> bool:
+        """Act on SIGTERM. Returns whether systemd starts the agent again at once."""
         coordinator, watcher = self._coordinator, self._watcher
-        going_down = await watcher.host_is_stopping()
-        if going_down and coordinator.settings.enabled and not watcher.left_to_kubelet:
-            coordinator.request(DrainRequest(Trigger.SYSTEMD))
-        drain = coordinator.active
-        if drain and drain.shutting_down and not coordinator.released.is_set():
+        going_down, restarts = await watcher.host_is_stopping(), False
+        if going_down and self.settings.enabled and not watcher.left_to_kubelet:
+            coordinator.submit(Request(Mode.SHUTDOWN, Trigger.SYSTEMD))
+        if not (drain := coordinator.active):
+            self._mark_stopping(stopping=False)
+            return False
+        if not drain.shutting_down:
+            with contextlib.suppress(HostError):
+                restarts = await self._host.systemd.is_restarting(UNIT)
+        # A shutdown may have taken over while systemd was being asked.
+        drain = coordinator.active or drain
+        if drain.shutting_down and not coordinator.released.is_set():
             self._mark_stopping(stopping=True)
             self._notifier.extend_stop_timeout(drain.deadline_at - now() + 2 * LAST_TRY)
             await coordinator.released.wait()
-        elif drain and drain.whole and not drain.shutting_down:
+        elif not (drain.shutting_down or restarts) and (
+            drain.stops_all_pods or drain.kubelet_stopped_at
+        ):
             coordinator.cancel("the agent is stopping, and nothing else would start the kubelet")
-        if drain and drain.returned:
+        if drain.is_over:
             with contextlib.suppress(HostError):
                 await coordinator.wait_until_restored(LAST_TRY)
                 if going_down:  # the cancelled shutdown has stopped the unit, and nothing starts it
                     await self._host.systemd.start(UNIT)
-        elif (
-            drain
-            and drain.shutting_down
-            and await watcher.host_is_stopping()
-            and coordinator.record
-        ):
+        elif coordinator.record and drain.shutting_down and await watcher.host_is_stopping():
+            coordinator.end_holds_until_boot()
             await clear_leftovers(self._inventory.adapters, coordinator.record)
         self._mark_stopping(stopping=False)
+        return restarts
 
     def _mark_stopping(self, *, stopping: bool) -> None:
         with contextlib.suppress(OSError):
@@ -252,11 +249,13 @@ class Daemon:
             else:
                 self._stopping_mark.unlink()
 
-    async def _close(self) -> None:
+    async def _close(self, *, restarts: bool) -> None:
         await asyncio.gather(
-            self._coordinator.stop(), self._background.close(), self._bus_object.answers.close()
+            self._coordinator.stop(restarts=restarts),
+            self._background.close(),
+            self._bus_object.answers.close(),
         )
-        self._watcher.release_lock()
+        self._watcher.lock.release()
         if not ((drain := self._coordinator.active) and drain.shutting_down):
             settings = self._keeper.current
             stopped = not_running(settings, self._cgroup_version, self._keeper.problem)
@@ -269,7 +268,7 @@ class Daemon:
             self._notifier.send("WATCHDOG=1")
             await asyncio.sleep(self._notifier.watchdog / 3 or 10)
 
-    def _publish(self) -> None:
+    def on_change(self) -> None:
         status, last = self.status(), self._coordinator.last
         file = self._keeper.current.metrics_file
         shown = (
@@ -281,3 +280,13 @@ class Daemon:
             self._published = shown
             self._notifier.send(f"STATUS={status.summary}")
             self._metrics.publish(file, status, last)
+
+
+async def _restarting(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """A fault in an optional feature must not cost the node its lock."""
+    while True:
+        try:
+            await work()
+        except Exception:
+            log.exception("An optional feature failed, and starts again", kind=Kind.DEGRADED)
+            await asyncio.sleep(FLAG_EVERY)

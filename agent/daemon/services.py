@@ -3,7 +3,8 @@
 from agent.host.files import Writer
 from agent.host.hooks import Hooks
 from agent.host.paths import Paths
-from agent.host.store import Progress, Store
+from agent.host.store.progress import Progress
+from agent.host.store.saved import Store
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.journal import Log
 from agent.host.systemd.manager import Systemd

@@ -10,7 +10,7 @@ from agent.core.events import Kind
 from agent.core.settings import Settings
 from agent.host.config import load_settings, require_supported_cgroups
 from agent.host.paths import Paths
-from agent.host.store import Store
+from agent.host.store.saved import Store
 
 log = structlog.get_logger()
 

@@ -1,6 +1,7 @@
 """What the parts of one drain share, and what the parts of one pod's termination share."""
 
 import asyncio
+import enum
 import functools
 import time
 from dataclasses import dataclass
@@ -15,13 +16,21 @@ from agent.core.record import PodEntry, Record
 from agent.core.settings import Settings
 from agent.core.timetable import Window
 from agent.drain.api import ApiAccess
-from agent.drain.kubelet import KubeletOwner
-from agent.drain.pause import KubeletPause
+from agent.drain.kubelet.owner import KubeletOwner
+from agent.drain.kubelet.pause import KubeletPause
+from agent.drain.pods.retries import EvictionRetries
 from agent.drain.ports import Ports
-from agent.drain.replacements import Replacements
+from agent.drain.replacements.endpoints import Replacements
 from agent.system.waiting import BackgroundTasks, now
 
 log = structlog.get_logger()
+
+
+class Stage(enum.Enum):
+    """Where a step has left a pod. It is not stored: a restarted agent works it out again."""
+
+    DEFERRED_TO_IN_PLACE = enum.auto()
+    FINISHED = enum.auto()
 
 
 class Drain:
@@ -29,7 +38,8 @@ class Drain:
         self, ports: Ports, settings: Settings, record: Record, kubelet: KubeletOwner
     ) -> None:
         self.ports = ports
-        self.settings = settings = settings.unhurried() if record.state.patient else settings
+        self.keeps_budgets = record.state.policy.keeps_budgets
+        self.settings = settings = settings.unhurried() if self.keeps_budgets else settings
         self.record = record
         self.state = record.state
         self.scale = min(1, self.state.plan_limit / settings.wanted)
@@ -38,18 +48,20 @@ class Drain:
         self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
         self.step_message = ""  # the last that was logged
-        # Each holds UIDs on the node. A restarted agent can work them out again.
-        self.finished: set[str] = set()  # nothing more is to be done for these
-        self.handed_over: set[str] = set()  # the evicting phase leaves these to the next
-        self.taken_over: set[str] = set()  # the kubelet did not end these in time
-        # An earlier process or drain began to evict these, and may not have seen the answer.
-        self.inherited = {uid for uid, entry in record.pods.items() if entry.via_runtime}
-        self.released: set[str] = set()  # not UIDs, but volumes that have left `volumesInUse`
+        self.retries = EvictionRetries()
+        # By the UID on the node. A pod has none until a step is done with it.
+        self.stages: dict[str, Stage] = {}
+        for entry in record.pods.values():
+            entry.inherited = entry.may_be_signalled
+        self.released: set[str] = set()  # the volumes that have left `volumesInUse`
 
     @property
     def kubelet_is_working(self) -> bool:
         """Whether the phase is one in which the kubelet ends evicted pods."""
         return not self.state.phase.is_after(Phase.MOVING)
+
+    def is_finished_with(self, uid: str) -> bool:
+        return self.stages.get(uid) is Stage.FINISHED
 
     def save(self, entry: PodEntry | None = None) -> None:
         """Put a pod's entry, or else the drain's state, where a restarted agent finds it."""
@@ -68,7 +80,6 @@ class Drain:
         )
 
     async def aclose(self) -> None:
-        self.pause.end()
         self.ports.watch.resume()
         try:
             await self.api.close("the drain is over")
@@ -99,8 +110,8 @@ class PodTermination:
 
     def route_through_runtime(self) -> None:
         """From now on the runtime may signal it, so the agent must not do so directly."""
-        if not self.entry.via_runtime:
-            self.entry.via_runtime = True
+        if not self.entry.may_be_signalled:
+            self.entry.may_be_signalled = True
             self.save()
 
     def begin(self, how: str) -> None:

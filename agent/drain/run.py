@@ -7,22 +7,23 @@ from dataclasses import replace
 
 import structlog
 
-from agent.core.errors import HostError
 from agent.core.events import Kind
-from agent.core.phases import Phase, Trigger
+from agent.core.modes import Then
+from agent.core.phases import Phase
 from agent.core.plan import Step
-from agent.core.record import Outcome, Result
+from agent.core.record import Result
+from agent.core.requests import Trigger
 from agent.core.text import seconds
-from agent.drain.accounting import account_for_arrivals, account_for_every_pod
-from agent.drain.context import Drain, PodTermination
-from agent.drain.crowd import evict_past_kubelet, pick_crowd
-from agent.drain.evict import evict_and_stop_in_place, evict_through_kubelet
-from agent.drain.kubelet import KubeletOwner
-from agent.drain.last_calls import finish_before_freeze, finish_before_step
-from agent.drain.move import find_services, pause_for_movers
-from agent.drain.release import remove_evicted_object, wait_for_kubelet_reports
-from agent.drain.steps import PendingSteps, running_step
-from agent.drain.termination import close_vanished, confirm_presumed, terminate_all
+from agent.drain.context import Drain, PodTermination, Stage
+from agent.drain.kubelet.owner import KubeletOwner
+from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
+from agent.drain.pods.evict import evict_and_stop_in_place, evict_through_kubelet
+from agent.drain.pods.release import remove_evicted_object, wait_for_kubelet_reports
+from agent.drain.pods.termination import close_vanished, confirm_presumed, terminate_all
+from agent.drain.replacements.waiting import find_services, pause_for_movers
+from agent.drain.steps.accounting import account_for_arrivals, account_for_every_pod
+from agent.drain.steps.last_calls import finish_before_freeze, finish_before_step
+from agent.drain.steps.pending import PendingSteps, running_step
 from agent.system.waiting import first_done, now, until_deadline
 
 CORDON_WAIT = 5.0
@@ -58,8 +59,8 @@ class _Phases:
         if drain.pause.active:
             # The process before this one died in a pause, perhaps with a crowd half evicted.
             for entry in drain.record.pods.values():
-                if entry.ended_at is None and not entry.via_runtime:
-                    entry.via_runtime = True
+                if entry.ended_at is None and not entry.may_be_signalled:
+                    entry.may_be_signalled = True
                     drain.save(entry)
 
     async def run_all(self) -> None:
@@ -69,47 +70,43 @@ class _Phases:
         await self.conclude()
 
     async def run(self, phase: Phase, work: Callable[[], Awaitable[None]]) -> None:
-        state, give_up_at = self._state, self._pending.timetable.give_up_at
+        state, phases_end_at = self._state, self._pending.timetable.phases_end_at
         current = Phase.EVICTING if state.phase is Phase.MOVING else state.phase
-        if current.is_after(phase) or (phase is Phase.STOPPING and not state.whole):
+        if current.is_after(phase) or (phase is Phase.STOPPING and not state.stops_all_pods):
             return
-        self._out_of_time |= now() >= give_up_at
+        self._out_of_time |= now() >= phases_end_at
         if not self._out_of_time:
             if current is not phase:
                 state.enter(phase)
                 self._drain.save()
-            self._out_of_time = not await until_deadline(give_up_at, work())
+            self._out_of_time = not await until_deadline(phases_end_at, work())
         self._drain.pause.end()
 
     async def announce(self) -> None:
         """Wait for the cordon, so that the evicted pods' replacements go elsewhere."""
         drain = self._drain
-        if not self._state.whole:
-            # A drain that began while the last one was being undone inherits its stopped kubelet.
-            with contextlib.suppress(HostError):
-                await self._kubelet.start()
-        if not self._state.prepared:
+        if not self._state.pre_hooks_started:
             await drain.api.wait_for(self._cordoning, CORDON_WAIT * drain.scale)
-            await self._prepare()
+            await self._run_hooks_and_settle()
         self._pending.admit_arrivals()
 
     async def evict(self) -> None:
         """Evict the regular pods that will be replaced, while the kubelet is there to end them."""
-        drain, pending, whole = self._drain, self._pending, self._state.whole
+        drain, pending, stops_all = self._drain, self._pending, self._state.stops_all_pods
         await close_vanished(drain, pending.pods)
-        if whole and not (drain.pause.active or await self._kubelet.is_running()):
+        if stops_all and not (drain.pause.active or await self._kubelet.is_running()):
             return
-        while not (whole and drain.api.lost):
+        while not (stops_all and drain.api.lost):
             await pending.look_again()
             if not pending.evicting_steps():
                 break
             step, *later = pending.steps()
-            # The pods that this step hands over will need a moment of their own.
-            handed_over = [replace(step, guarantee=0)] if whole else []
-            with running_step(drain, pending.timetable, step, [*handed_over, *later]) as tasks:
-                await first_done(self._evict_step(tasks, later), self._stranded())
+            # The pods that this step defers to the in-place phase will need a moment there.
+            deferred = [replace(step, guarantee=0)] if stops_all else []
+            with running_step(drain, pending.timetable, step, [*deferred, *later]) as tasks:
+                await first_done(self._evict_step(tasks, later), self._until_kubelet_is_useless())
         drain.pause.end()
-        if whole and await self._kubelet.is_running():
+        if stops_all and await self._kubelet.is_running():
             await self._wait_for_kubelet_reports(pending.steps())
 
     async def stop_in_place(self) -> None:
@@ -126,35 +123,39 @@ class _Phases:
         if self._out_of_time:
             log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
         await account_for_every_pod(drain, self._pending, out_of_time=self._out_of_time)
-        if not (state.concluded or (state.patient and state.intent.action)):  # its shutdown will
-            state.concluded = True
+        # A planned reboot leaves these hooks to the drain of its shutdown.
+        if not (state.post_hooks_started or state.policy.then is Then.ASK_LOGIND):
+            state.post_hooks_started = True
             drain.save()
-            limit = min(drain.settings.hook_timeout, timetable.give_up_at - now())
+            limit = min(drain.settings.hook_timeout, timetable.phases_end_at - now())
             await drain.ports.hooks.run("post-drain", record, limit)
         await drain.background.finish(timetable.release_at)
-        await drain.api.flush(timetable.give_up_at)
-        if not state.whole:
+        await drain.api.flush(timetable.phases_end_at)
+        if not state.stops_all_pods:
             account_for_arrivals(drain, self._pending)
-        blind = self._out_of_time and not record.pods and not drain.ports.watch.live
+        # With no list of pods from anywhere, an empty record does not show an empty node.
+        listed = drain.ports.watch.live or self._pending.runtime_answered
+        blind = state.stops_all_pods and not (record.pods or listed)
         state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
         summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
         log.info(summary, kind=Kind.DRAIN_FINISHED, seconds=round(record.seconds, 3))
-        pods = record.pods.values()
-        trouble = any(pod.outcome is not Outcome.EXITED or pod.budget_overridden for pod in pods)
-        drain.post_event("DrainFinished", summary, warning=trouble)
+        drain.post_event("DrainFinished", summary, warning=not record.went_well)
         state.enter(Phase.DRAINED)
         drain.ports.progress.checkpoint(record)
         await drain.api.flush(timetable.release_at)
         drain.api.warn_of_unsent()
 
     def _mark_node(self) -> asyncio.Task[object]:
-        """In any phase: the process before this one may have died before it could."""
+        """It is done in any phase, since an earlier process may have died before it could."""
         drain, cluster, settings = self._drain, self._drain.ports.cluster, self._drain.settings
         state = self._state
         why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
         if reason := state.intent.reason:
             why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
-        first_time, exclude = not self._state.prepared, settings.exclude_from_load_balancers
+        first_time, exclude = (
+            not self._state.pre_hooks_started,
+            settings.exclude_from_load_balancers,
+        )
 
         def after_cordon(cordoning: asyncio.Task[object]) -> None:
             if not cordoning.cancelled():
@@ -168,17 +169,17 @@ class _Phases:
             await cluster.cordon(unschedulable=settings.evict, exclude=exclude, stay=stay)
 
         async def cordon_surely() -> None:
-            """A request can vanish on a dead connection, and every eviction depends on this one."""
+            """Sends a second request if the first hangs, since every eviction depends on it."""
             await first_done(cordon(0), cordon(CORDON_WAIT * 0.9))
 
         cordoning = drain.api.update("cordon the node", cordon_surely)
         cordoning.add_done_callback(after_cordon)
         return cordoning
 
-    async def _prepare(self) -> None:
+    async def _run_hooks_and_settle(self) -> None:
         """Hooks and load balancers share at most half of the first step's guarantee."""
         drain, state, settings = self._drain, self._state, self._drain.settings
-        state.prepared = True
+        state.pre_hooks_started = True
         drain.save()
         began_at, plan = now(), self._pending.plan
         most = (plan.steps[0].guarantee if plan.steps else plan.total) / 2
@@ -211,7 +212,7 @@ class _Phases:
             # The crowd waits for the others only while its own grace still fits.
             waits_until = max(window.opened_at + window.left - grace, now() + _NEGLIGIBLE)
             in_time = await until_deadline(waits_until, kubelet_done())
-            window.claim(now() - window.opened_at + grace if others else 0)
+            window.charge_to_budget(now() - window.opened_at + grace if others else 0)
             if not (in_time and await evict_past_kubelet(drain, crowd)):
                 await self._evict_through_kubelet(crowd)
 
@@ -219,10 +220,11 @@ class _Phases:
         await pause_for_movers(self._drain, tasks)
         await terminate_all(tasks, evict_through_kubelet)
 
-    async def _stranded(self) -> None:
-        """Ends when the API is lost and pods are waiting: the kubelet has no more to offer."""
+    async def _until_kubelet_is_useless(self) -> None:
+        """Ends once pods wait for the in-place phase, and no eviction can reach the kubelet."""
         drain = self._drain
-        while not (self._state.whole and drain.api.lost and drain.handed_over):
+        stages, in_place_follows = drain.stages.values(), self._state.stops_all_pods
+        while not (in_place_follows and drain.api.lost and Stage.DEFERRED_TO_IN_PLACE in stages):
             await (asyncio.sleep(0.1) if drain.api.lost else drain.api.until_lost())
 
     async def _wait_for_kubelet_reports(self, pending: Sequence[Step]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from agent.core.errors import ApiRefusedError, EvictionRefusedError
 from agent.core.pods import Pod
+from agent.core.requests import Hold
 from agent.core.services import Endpoints, Service
 from agent.kube.client import IN_FLIGHT, Client
 from agent.kube.podjson import parse_service
@@ -26,9 +27,10 @@ STAY_MARK = "nodegrace.io/stay-cordoned"
 _MARKS = {CORDON_MARK, EXCLUSION_MARK, STAY_MARK}
 _CONFLICT = 409
 _TRIES = 5
-_GIVE_WAY = 0.02  # lets the first eviction have the one open connection
+_GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the connection that is open
 # A webhook or an admission policy chooses its own status, so only the message shows its denial.
 _DENIAL = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
+_REFUSER = re.compile(r"(disruption budget|admission webhook|AdmissionPolicy) \S+")
 
 Json = dict[str, Any]
 
@@ -120,21 +122,25 @@ class Cluster:
         condition = _condition(CONDITION, "True", "NodeShutdown", message)
         await self._patch_conditions(await self._node_path(), [condition])
 
-    async def restore(self, *, undo_all: bool = False) -> tuple[list[str], bool]:
-        """Undo `cordon` and `set_condition`. Says what it undid, and whether the cordon stays."""
+    async def restore(self, *, keep_cordon: bool, lift_stay_mark: bool) -> tuple[list[str], Hold]:
+        """Undo `cordon` and `set_condition`. Says what it undid, and how long the cordon stays."""
         undone: list[str] = []
 
-        def stays(node: Json) -> bool:
-            asked = STAY_MARK in node["metadata"].get("annotations", {})
-            return asked and not undo_all and bool(node["spec"].get("unschedulable"))
+        def hold(node: Json) -> Hold:
+            marks = node["metadata"].get("annotations", {})
+            if not node["spec"].get("unschedulable"):
+                return Hold.NONE
+            if STAY_MARK in marks and not lift_stay_mark:
+                return Hold.UNTIL_RESUME
+            return Hold.UNTIL_BOOT if keep_cordon and CORDON_MARK in marks else Hold.NONE
 
         def patch(node: Json) -> Json:
             change, marks = _blank(), node["metadata"].get("annotations", {})
             undone.clear()
-            if stays(node):
-                return change
-            if STAY_MARK in marks:
+            if STAY_MARK in marks and hold(node) is not Hold.UNTIL_RESUME:
                 change["metadata"]["annotations"][STAY_MARK] = None
+            if hold(node):
+                return change
             if CORDON_MARK in marks:
                 change["metadata"]["annotations"][CORDON_MARK] = None
                 if node["spec"].get("unschedulable") and not _cordoned_by_another(node):
@@ -151,7 +157,7 @@ class Cluster:
             gone = {"type": CONDITION, "$patch": "delete"}
             await self._patch_conditions(await self._node_path(), [gone])
             undone.append("shutdown condition")
-        return undone, stays(node)
+        return undone, hold(node)
 
     async def try_eviction(self, pod: Pod) -> None:
         """Raises as `evict` would, and changes nothing."""
@@ -172,9 +178,10 @@ class Cluster:
             two_budgets = error.status == 500 and "PodDisruptionBudget" in error.message
             by_budget = two_budgets or "DisruptionBudget" in error.causes
             if by_budget or _DENIAL.search(error.message):
-                raise EvictionRefusedError(
-                    error.detail or error.message, by_budget=by_budget
-                ) from error
+                message = error.detail or error.message
+                named = _REFUSER.search(message)
+                source = f"{pod.namespace}/{named[0] if named else message}"
+                raise EvictionRefusedError(message, by_budget=by_budget, source=source) from error
             raise
 
     async def delete(self, pod: Pod, grace: int) -> None:

@@ -35,6 +35,10 @@ class Slots:
     async def holders(self) -> dict[str, Slot]:
         return _holders(await self._request("GET"))
 
+    async def rivals(self, holders: dict[str, Slot]) -> list[str]:
+        """The holders, or none if this node is one of them."""
+        return [] if await self._client.node_name() in holders else list(holders)
+
     async def take(self, most: int, boot_id: str) -> dict[str, Slot]:
         node = await self._client.node_name()
 

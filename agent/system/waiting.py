@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 import structlog
 
+from agent.core.errors import NodegraceError
 from agent.core.events import Kind
 
 log = structlog.get_logger()
@@ -24,11 +25,31 @@ async def sleep_until(moment: float) -> None:
 async def until_deadline(moment: float, work: Awaitable[object]) -> bool:
     """Whether `work` ended by that moment. If it did not, it is cancelled."""
     try:
-        async with asyncio.timeout_at(moment):
+        async with asyncio.timeout_at(moment) as deadline:
             await work
     except TimeoutError:
+        if not deadline.expired():
+            raise  # it is the work's own, such as a socket's ETIMEDOUT
         return False
     return True
+
+
+def growing_pauses(first: float, longest: float) -> Iterator[float]:
+    """The pauses between the tries of something that keeps failing."""
+    while True:
+        yield first
+        first = min(longest, first * 2)
+
+
+async def retry_forever(attempt: Callable[[], Awaitable[T]], longest: float = 5) -> T:
+    """It logs no warning, so the failure must be one that something else reports."""
+    pauses = growing_pauses(0.25, longest)
+    while True:
+        try:
+            return await attempt()
+        except NodegraceError as error:
+            log.debug(f"Trying again: {error}")
+        await asyncio.sleep(next(pauses))
 
 
 async def first_done(*contenders: Coroutine[Any, Any, T]) -> T:

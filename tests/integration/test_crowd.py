@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from agent.drain.crowd import CROWD
+from agent.drain.pods.crowd import CROWD
 from tests.integration.harness import pods
 from tests.integration.harness.waiting import until
 

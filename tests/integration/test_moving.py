@@ -1,5 +1,7 @@
 """Make before break, under a node's real permissions. The tests play the Endpoints controller."""
 
+import shutil
+
 import pytest
 
 from tests.integration.harness import pods
@@ -56,6 +58,34 @@ async def test_an_agent_that_is_stopped_in_the_wait_leaves_the_kubelet_running(n
     await until("the pod to stop", lambda: not web.running)
     assert web.stopped_gracefully
     await draining.kill()
+
+
+async def test_an_agent_that_is_restarted_in_the_wait_goes_on_with_it(node, web):
+    draining = node.agent.begin("drain")
+    await waiting(node)
+    await node.agent.restart(node.systemd)
+    asked = len(node.cluster.requests("get endpoints"))
+    await until("the wait", lambda: len(node.cluster.requests("get endpoints")) > asked + 2)
+    assert (node.kubelet.frozen, web.signals) == (True, [])
+    await set_endpoints(node, addresses=[THERE])
+    assert await draining.wait() == 0
+    assert web.stopped_gracefully
+    assert (await node.report())["web"]["replacement"] == "ready"
+
+
+async def test_a_pause_that_is_on_no_record_is_found_by_looking(node, web):
+    await node.agent.stop()
+    for folder in ("/run/nodegrace", "/var/lib/nodegrace"):
+        shutil.rmtree(node.scratch(folder), ignore_errors=True)
+        node.scratch.write(folder, "a file, so that nothing can be written below it")
+    await node.protect()
+    draining = node.agent.begin("drain")
+    await waiting(node)
+    await node.agent.process.kill()
+    await node.agent.start()
+    await node.returned()
+    await draining.kill()
+    assert node.journal.said("node-returned")[0] == "Started the kubelet again"
 
 
 @pytest.mark.extended

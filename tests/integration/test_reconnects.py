@@ -5,11 +5,12 @@ import contextlib
 import gc
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import structlog
 
-from agent.daemon.watcher import ShutdownWatcher
+from agent.daemon.lock.watcher import ShutdownWatcher
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import AGENT
 from agent.host.systemd.bus import BUS_DAEMON, Bus
@@ -47,8 +48,8 @@ async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, mo
         if fault != "no socket":
             server = await asyncio.start_unix_server(lambda _, out: out.close(), socket)
             stack.callback(server.close)
-        watcher = ShutdownWatcher(Paths(scratch.root), Bus(socket), Lock(Notifier()))
-        watcher.on_change = failed.set
+        listener = SimpleNamespace(on_change=failed.set)
+        watcher = ShutdownWatcher(Paths(scratch.root), Bus(socket), Lock(Notifier()), listener)
         stack.push_async_callback(cancel, asyncio.create_task(watcher.run()))
         descriptors, tasks, objects = await fail(10)
         after = await fail(1000)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.drain.crowd import CROWD
+from agent.drain.pods.crowd import CROWD
 from tests.node import leftovers, promises, shutdown
 from tests.node.apps import MONITOR
 from tests.rig import cluster

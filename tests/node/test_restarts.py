@@ -96,3 +96,19 @@ def test_an_upset_drains_nothing_and_leaves_one_lock_and_a_calm_agent(run, name)
 def test_the_next_reboot_gets_a_full_drain(run):
     promises.assert_stopped_gracefully(run.down.records, TRIO)
     promises.assert_order(run.down.records, *TRIO_ORDER)
+
+
+def test_a_restart_or_an_upgrade_leaves_a_full_drain_alone_and_a_stop_undoes_it(guests):
+    with guests.scenario("restarts-drained", TRIO) as node:
+        agent, left = Agent(node), {}
+        node.run("nodegrace drain --all", timeout=240)
+        for name in ("agent", "upgrade"):
+            node.run(UPSETS[name], timeout=300)
+            agent.await_lock()
+            kubelet = node.shell.attempt("systemctl is-active kubelet").stdout.strip()
+            left[name] = agent.property("State"), kubelet == "active", node.cluster.cordoned()
+        node.run("systemctl stop nodegrace")
+        after = shutdown.aftermath(node, TRIO)
+        node.run("systemctl start nodegrace")
+    assert left == dict.fromkeys(("agent", "upgrade"), ("drained", False, True))
+    assert after == shutdown.RESTORED

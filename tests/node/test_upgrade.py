@@ -1,18 +1,18 @@
-"""An upgrade from the last release's deb: idle, and on a node that it has drained."""
+"""An upgrade from each release's deb: idle, and on a node that it has drained."""
 
 import pytest
 
 from agent import __version__
 from tests.node import promises, shutdown
 from tests.node.apps import TRIO, TRIO_ORDER
-from tests.rig.agent import Agent, released_deb
+from tests.rig.agent import RELEASES, Agent, released_deb
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.extended, pytest.mark.parametrize("commit", RELEASES)]
 
 
-def go_back(node):
+def go_back(node, commit):
     node.run("dpkg --purge nodegrace")
-    Agent(node).install(released_deb())
+    Agent(node).install(released_deb(commit))
     shutdown.await_agent(node)
     assert Agent(node).property("Version") != __version__
 
@@ -25,10 +25,10 @@ def without_new_fields(new, old):
     return new
 
 
-def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests):
+def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests, commit):
     with guests.scenario("upgrade-idle", TRIO) as node:
         agent = Agent(node)
-        go_back(node)
+        go_back(node, commit)
         agent.configure(shutdownGracePeriod="77s")
         shutdown.reboot(node)
         assert shutdown.aftermath(node, TRIO) == shutdown.RESTORED
@@ -43,10 +43,10 @@ def test_an_idle_node_is_not_disturbed_and_keeps_its_settings_and_reports(guests
     assert without_new_fields(report, old_report) == old_report
 
 
-def test_a_drained_node_stays_drained_and_then_reboots_and_comes_back(guests):
+def test_a_drained_node_stays_drained_and_then_reboots_and_comes_back(guests, commit):
     with guests.scenario("upgrade-drained", TRIO) as node:
         agent = Agent(node)
-        go_back(node)
+        go_back(node, commit)
         since, boot = node.now(), node.boot_id
         node.run("nodegrace drain")
         agent.install()

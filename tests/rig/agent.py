@@ -8,7 +8,7 @@ from tests.rig import host
 
 DEB = host.PROJECT / f"dist/nodegrace_{__version__}_all.deb"
 RPM = host.PROJECT / f"dist/nodegrace-{__version__}-1.noarch.rpm"
-RELEASED = "13c2480"  # the commit of the release that an upgrade is tested from
+RELEASES = ("13c2480", "8d0cbde")  # the commits that an upgrade is tested from
 SETTINGS = "/etc/nodegrace/config.yaml"
 SHIPPED_SETTINGS = "/opt/rig/shipped.yaml"
 BUS_OBJECT = "io.nodegrace.Agent1 /io/nodegrace/Agent1 io.nodegrace.Agent1"
@@ -20,16 +20,23 @@ def built(package):
     return package
 
 
-def released_deb():
+def released_source(commit):
+    def make(folder):
+        host.run("git", "-C", host.PROJECT, "archive", f"--output={folder}/source.tar", commit)
+        host.run("tar", "-xf", "source.tar", cwd=folder)
+
+    return host.cached(f"source-{commit}", commit, make)
+
+
+def released_deb(commit):
     """Built from Git's history, by that release's own build script."""
 
     def make(folder):
-        host.run("git", "-C", host.PROJECT, "archive", f"--output={folder}/source.tar", RELEASED)
-        host.run("tar", "-xf", "source.tar", cwd=folder)
+        host.run("tar", "-xf", released_source(commit) / "source.tar", cwd=folder)
         (folder / ".tools").symlink_to(host.PROJECT / ".tools")
         host.run(sys.executable, "packaging/build.py", "deb", cwd=folder, timeout=600)
 
-    [deb] = host.cached("released", RELEASED, make).glob("dist/*.deb")
+    [deb] = host.cached(f"released-{commit}", commit, make).glob("dist/*.deb")
     return deb
 
 

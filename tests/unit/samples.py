@@ -2,7 +2,8 @@
 
 from agent.core.plan import Method
 from agent.core.pods import Pod
-from agent.core.record import Head, Outcome, PodEntry, Record, Result, StepEntry, Trigger
+from agent.core.record import DrainState, Outcome, PodEntry, Record, Result, StepEntry
+from agent.core.requests import Trigger
 from agent.core.roles import Role
 from agent.core.settings import TOTAL, parse_settings
 
@@ -21,17 +22,17 @@ def settings(text=""):
     return parse_settings(text.encode())
 
 
-def head(**changes):
+def state(**changes):
     usual = {
         "boot_id": "boot-1",
         "trigger": Trigger.LOGIND,
-        "whole": True,
+        "stops_all_pods": True,
         "started": 1_750_000_000.0,
         "started_at": BEGAN_AT,
         "available": 135.0,
         "number": 1,
     }
-    return Head(**usual | changes)
+    return DrainState(**usual | changes)
 
 
 def entry(name, began=None, ended=None, outcome=Outcome.EXITED, **changes):
@@ -56,4 +57,4 @@ def record(*entries, took=None, **changes):
     if took:
         steps[0].ended_at = BEGAN_AT + took / 2
         steps.append(StepEntry("regular service pods", steps[0].ended_at, BEGAN_AT + took))
-    return Record(head(**ending | changes), steps, {each.uid: each for each in entries})
+    return Record(state(**ending | changes), steps, {each.uid: each for each in entries})

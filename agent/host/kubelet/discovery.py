@@ -14,7 +14,7 @@ from agent.core.settings import Settings
 from agent.host.kubelet import k3s
 from agent.host.kubelet.config import parse_flags, read_config
 from agent.host.paths import Paths
-from agent.host.store import Store
+from agent.host.store.saved import Store
 
 # k3s and MicroK8s have the kubelet built in. The kernel cuts a process's name to 15 characters.
 BUILT_IN = ("k3s", "k3s-server", "k3s-agent", "kubelite")

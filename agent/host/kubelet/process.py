@@ -52,11 +52,14 @@ class Kubelet:
     def unpause(self) -> None:
         self._signal(signal.SIGCONT)
 
-    async def stop(self) -> str:
+    async def stop(self, *, only_pause: bool) -> str:
         """Returns once the kubelet can no longer restart a container, and says how."""
         if self.runs_runtime():
             self.pause()
             return f"Paused the kubelet, since {self._unit} runs the container runtime too"
+        if only_pause:
+            self.pause()
+            return "Paused the kubelet, since a stop could not be put on record"
         try:
             await self._stop_unit()
         except HostError as error:

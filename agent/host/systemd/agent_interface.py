@@ -28,13 +28,8 @@ def property_name(field: str) -> str:
 async def read_status(bus: Bus) -> Status:
     properties = Target(AGENT.name, AGENT.path, PROPERTIES)
     [values] = await _call(bus, properties, "GetAll", "s", AGENT.interface)
-    # In mid-upgrade the agent that answers can be older, and lack a property.
-    names = {property_name(field.name): field.name for field in fields(Status)}
-    return cattrs.structure({names[key]: values[key] for key in names.keys() & values}, Status)
-
-
-async def request_drain(bus: Bus, *, whole: bool, deadline: float | None) -> None:
-    await _call(bus, AGENT, "Drain", "bt", whole, round((deadline or 0) * 1e6))
+    found = {field.name: values[property_name(field.name)] for field in fields(Status)}
+    return cattrs.structure(found, Status)
 
 
 async def request_with_options(

@@ -66,8 +66,14 @@ class Bus:
         self._connection: _Connection | None = None
         self._replies: dict[int, asyncio.Future[Message]] = {}
         self._closed = asyncio.Event()
-        self.on_signal: Callable[[Incoming], None] = lambda _: None
-        self.on_call: Callable[[Incoming], bool] = lambda _: False  # True: it will answer
+        self._handlers: dict[MessageType, Callable[[Incoming], bool | None]] = {}
+
+    def listen(self, on_signal: Callable[[Incoming], None]) -> None:
+        self._handlers[MessageType.SIGNAL] = on_signal
+
+    def serve(self, on_call: Callable[[Incoming], bool]) -> None:
+        """`on_call` returns whether it will answer."""
+        self._handlers[MessageType.METHOD_CALL] = on_call
 
     @property
     def connected(self) -> bool:
@@ -77,9 +83,8 @@ class Bus:
         self.close()
         try:
             address = f"unix:path={quote(str(self._socket))}"
-            self._connection = connection = _Connection(address)
+            self._connection = connection = _Connection(address, on_end=self.close)
             self._closed.clear()
-            connection.on_end = self.close
             connection.add_message_handler(self._receive)
             async with asyncio.timeout(TIMEOUT):
                 await connection.connect()
@@ -170,10 +175,8 @@ class Bus:
         _close_descriptors(message)
         head = (message.sender, message.path, message.interface, message.member)
         incoming = Incoming(*head, message.signature, message.body, message.serial)
-        if message.message_type is MessageType.METHOD_CALL:
-            return self.on_call(incoming)
-        self.on_signal(incoming)
-        return True
+        handler = self._handlers.get(message.message_type)
+        return bool(handler and handler(incoming))
 
 
 def _close_descriptors(message: Message) -> None:
@@ -201,17 +204,17 @@ class _NonBlockingSender:
 
 
 class _Connection(MessageBus):
-    on_end: Callable[[], None] | None = None
     _sock: Any
     _stream: Any
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, on_end: Callable[[], None]) -> None:
+        self._on_end: Callable[[], None] | None = on_end
         super().__init__(address, negotiate_unix_fd=True)
         self._writer.sock = _NonBlockingSender(self._sock)
 
     def end(self) -> None:
         """The library's `disconnect` leaves the socket open."""
-        self.on_end = None
+        self._on_end = None
         self._finalize(EOFError("closed"))
         self._close_socket()
 
@@ -240,5 +243,5 @@ class _Connection(MessageBus):
         if not self._user_disconnect:
             self._user_disconnect = True  # or it stores an exception that nobody reads
             super()._finalize(err)  # type: ignore[no-untyped-call]
-            if self.on_end:
-                self.on_end()
+            if self._on_end:
+                self._on_end()

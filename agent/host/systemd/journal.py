@@ -36,7 +36,11 @@ class Log:
         self._backlog: deque[bytes] = deque(maxlen=BACKLOG)
         self._has_backlog = asyncio.Event()
         self.settings = Settings()
-        self.listener: Callable[[Kind, str, str], None] | None = None  # kind, pod, message
+        self._listener: Callable[[Kind, str, str], None] | None = None
+
+    def repeat_to(self, listener: Callable[[Kind, str, str], None]) -> None:
+        """It gets the kind, the pod and the message of each entry that has a kind."""
+        self._listener = listener
 
     @functools.cached_property
     def _socket(self) -> socket.socket:
@@ -82,8 +86,8 @@ class Log:
                 self.retry()
             else:
                 self._print(level, message, kind, entry)
-            if kind and self.listener:
-                self.listener(kind, printable(entry.get("pod", "")), message)
+            if kind and self._listener:
+                self._listener(kind, printable(entry.get("pod", "")), message)
         raise structlog.DropEvent
 
     def _print(self, level: str, message: str, kind: Kind | None, fields: EventDict) -> None:

@@ -31,6 +31,11 @@ class Systemd:
         target = Target(MANAGER.name, path, "org.freedesktop.systemd1.Unit")
         return str(await self._bus.get(target, "ActiveState"))
 
+    async def is_restarting(self, unit: str) -> bool:
+        """Whether the unit is being stopped only to be started again."""
+        [jobs] = await self._bus.call(MANAGER, "ListJobs")
+        return any((name, kind) == (unit, "restart") for _id, name, kind, *_ in jobs)
+
     async def start(self, unit: str) -> None:
         await self._queue_job("start", unit)
 

@@ -14,10 +14,15 @@ class Systemd(Peer):
         super().__init__(daemon)
         self._logind, self._kubelet = logind, kubelet
         self.state = "running"
+        self.jobs = {}  # the kind of each unit's job
 
     def properties(self):
         active = "active" if self._kubelet.process.running else "inactive"
         return {"SystemState": ("s", self.state), "ActiveState": ("s", active)}
+
+    def do_listjobs(self, _call):
+        jobs = [[1, unit, kind, "running", *JOB[1], "/"] for unit, kind in self.jobs.items()]
+        return "a(usssoo)", [jobs]
 
     def do_loadunit(self, call):
         _require(call, "kubelet.service")

@@ -75,6 +75,14 @@ class Unit:
         self.empty_store()
         return status
 
+    async def restart(self, systemd, wrapper=()):
+        """As `systemctl restart`, which shows as a job and keeps the store."""
+        systemd.jobs["nodegrace.service"] = "restart"
+        self.process.signal(signal.SIGTERM)
+        assert await self.process.wait() == 0
+        systemd.jobs.clear()
+        await self.start(wrapper)
+
     def reload(self):
         self.process.signal(signal.SIGHUP)
 

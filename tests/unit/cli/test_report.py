@@ -1,20 +1,22 @@
-import json
 import re
 import time
 
 import pytest
 
-from agent.core.record import Outcome, Result, Trigger
+from agent.core.record import Outcome, Override, Result
+from agent.core.requests import Trigger
 from agent.host.files import Writer
-from agent.host.store import Progress, Store
+from agent.host.store.encoding import encode
+from agent.host.store.progress import Progress
+from agent.host.store.saved import Store
 from tests.unit.samples import entry, record
 
 CLEAN = record(entry("web", 0, 4), took=8)
 TROUBLED = record(
     entry("web", 0, 4, grace=10),
     entry("db-0", 0, 19, Outcome.KILLED, grace=17),
-    entry("logs", 20, 39, Outcome.UNKNOWN, step=1, grace=17, note="it outlived its SIGKILL"),
-    entry("dns", step=2, note="the time ran out"),
+    entry("logs", 20, 39, Outcome.UNKNOWN, step=1, grace=17, remark="it outlived its SIGKILL"),
+    entry("dns", step=2, remark="the time ran out"),
     took=40,
     number=2,
 )
@@ -53,8 +55,8 @@ def utc():
 
 def keep(nodegrace, *records):
     for each in records:
-        text = json.dumps({"version": 1, "drain": each}, default=vars)
-        nodegrace.write(f"var/lib/nodegrace/reports/{each.head.number:06}.json", text)
+        text = encode({"drain": each}).decode()
+        nodegrace.write(f"var/lib/nodegrace/reports/{each.state.number:06}.json", text)
 
 
 def test_the_timeline_marks_the_killed_the_slowest_and_the_setting_to_raise(nodegrace):
@@ -78,7 +80,7 @@ def test_a_killed_pod_is_red_on_a_terminal(nodegrace):
 
 
 def test_markup_and_control_characters_stay_text(nodegrace):
-    keep(nodegrace, record(entry("[b]\x1b[2J", 0, 1, Outcome.KILLED, note="[/x]\r"), took=2))
+    keep(nodegrace, record(entry("[b]\x1b[2J", 0, 1, Outcome.KILLED, remark="[/x]\r"), took=2))
     out = nodegrace("report").out
     assert r"shop/[b]\x1b[2J: [/x]\r" in out
     assert "\x1b" not in out
@@ -130,10 +132,15 @@ def test_the_json(nodegrace):
         (record(entry("a", 0), took=2), 1),
         (record(entry("a", 0, 1), took=2, result=Result.CANCELLED), 1),
         (record(), 1),
+        (record(entry("a", 0, 1, overridden=Override.BUDGET), took=2), 1),
+        (record(entry("a", 0, 1, overridden=Override.WEBHOOK), took=2), 1),
+        (record(entry("a", 0, 1, volume_stuck=True), took=2), 1),
+        (record(entry("a", 0, 1, remark="it could not be evicted"), took=2), 1),
+        (record(took=2, gave_up="its 10s ran out"), 1),
     ],
 )
 @pytest.mark.parametrize("form", ["table", "json"])
-def test_it_exits_0_only_if_all_pods_of_a_completed_drain_exited(nodegrace, drain, status, form):
+def test_it_exits_0_only_if_no_work_was_skipped_or_overridden(nodegrace, drain, status, form):
     keep(nodegrace, drain)
     assert nodegrace("report", "-o", form).status == status
 
@@ -151,7 +158,7 @@ def test_the_drain_in_hand_is_shown_ahead_of_its_saved_report(nodegrace):
     keep(nodegrace, running := record(trigger=Trigger.MANUAL))
     progress = Progress(nodegrace.root / "run/nodegrace", Store(nodegrace.root, Writer()))
     progress.note(running)
-    progress.note_pod(entry("web", 0, 4))
+    progress.note_pod(entry("web", 0, 4), 1)
     title, state, *_ = nodegrace("report").out.splitlines()
     assert title.startswith("Manual drain at")
     assert state == "Still running after 4s of 135s: 1 exited"

@@ -12,7 +12,7 @@ from agent.core.pods import CRITICAL_PRIORITY, Pod, PodStatus
 from agent.core.roles import Role
 from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
 from agent.core.timetable import Timetable
-from tests.unit.samples import BEGAN_AT, head
+from tests.unit.samples import BEGAN_AT, state
 
 ROUNDING = 1e-6
 PRIORITIES = [-5, 0, 1000, 10**9, CRITICAL_PRIORITY, CRITICAL_PRIORITY + 1000]
@@ -73,13 +73,13 @@ def test_no_critical_pod_comes_before_a_regular_one_or_beside_it(plan):
 @given(nodes, configs, limits, st.lists(st.floats(0, 900), min_size=30, max_size=30))
 def test_no_step_is_waited_for_beyond_the_total_plus_15s(pods, config, limit, latencies):
     plan = make_plan(pods, config, limit)
-    timetable = Timetable(head(available=plan.available), plan)
+    timetable = Timetable(state(available=plan.available), plan)
     latest_at = BEGAN_AT + min(config.total + 15, math.inf if limit is None else limit)
     now = BEGAN_AT
     for index, step in enumerate(plan.steps):  # every pod hangs
         window = timetable.window(step, plan.steps[index + 1 :], now + latencies[index])
         assert window.kill_at <= window.closes_at <= timetable.release_at <= latest_at + ROUNDING
-        timetable.head.spent += window.left
+        timetable.state.spent += window.left
         now = window.closes_at
 
 

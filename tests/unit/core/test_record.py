@@ -1,7 +1,8 @@
 import pytest
 
-from agent.core.record import BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN, Outcome
-from tests.unit.samples import entry, head, record
+from agent.core.phases import Phase
+from agent.core.record import Outcome, Override
+from tests.unit.samples import entry, record, state
 
 
 def test_an_ended_drain_took_until_its_end():
@@ -26,21 +27,23 @@ def test_the_summary_counts_the_outcomes_that_occur():
 def test_a_following_drain_inherits_only_the_evicted_pods_that_still_run():
     stopping = entry("stopping", 1, deleted=True, step=1)
     before = record(stopping, entry("gone", 1, 2, deleted=True), entry("refused"))
-    [kept] = before.succeeded_by(head(number=2)).pods.values()
+    [kept] = before.succeeded_by(state(number=2)).pods.values()
     assert (kept.name, kept.began_at, kept.step) == ("stopping", stopping.began_at, 0)
 
 
-@pytest.mark.parametrize("override", [BUDGET_OVERRIDDEN, WEBHOOK_OVERRIDDEN])
+@pytest.mark.parametrize("override", Override)
 def test_a_following_drain_still_says_what_was_overridden(override):
-    before = record(entry("a", 1, deleted=True, note=f"{override}; the time ran out"))
-    [kept] = before.succeeded_by(head(number=2)).pods.values()
-    assert kept.note == override
+    before = record(entry("a", 1, deleted=True, overridden=override, remark="the time ran out"))
+    [kept] = before.succeeded_by(state(number=2)).pods.values()
+    assert kept.note == override.describe()
 
 
 def test_a_drain_that_was_undone_passes_on_no_pod():
-    assert record(entry("a", 1, deleted=True), returned=True).succeeded_by(head()).pods == {}
+    assert (
+        record(entry("a", 1, deleted=True), phase=Phase.RETURNING).succeeded_by(state()).pods == {}
+    )
 
 
 def test_a_following_drain_still_owes_the_kubelets_restart():
-    after = record(restart_kubelet=True).succeeded_by(head(number=2))
-    assert (after.head.number, after.head.restart_kubelet) == (2, True)
+    after = record(restart_kubelet=True).succeeded_by(state(number=2))
+    assert (after.state.number, after.state.restart_kubelet) == (2, True)

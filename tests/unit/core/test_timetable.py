@@ -3,14 +3,14 @@ import pytest
 from agent.core.plan import make_plan
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.timetable import Timetable, Window
-from tests.unit.samples import BEGAN_AT, head, pod, settings
+from tests.unit.samples import BEGAN_AT, pod, settings, state
 
 
 def timetable(limit=None, spent=0):
     """90 s for a regular step, and 30 s for a critical one."""
     pods = [pod("web", "Job"), pod("dns", "Job", priority=CRITICAL_PRIORITY)]
     plan = make_plan(pods, settings(), limit)
-    return Timetable(head(available=plan.available, spent=spent), plan)
+    return Timetable(state(available=plan.available, spent=spent), plan)
 
 
 def window(table, index, after):
@@ -36,7 +36,7 @@ def test_the_last_step_keeps_its_guarantee_after_one_that_hung():
 @pytest.mark.parametrize(("limit", "moments"), [(135, [132, 133, 134]), (45, [44, 44.33, 44.67])])
 def test_the_last_kill_and_the_release_come_before_the_deadline(limit, moments):
     table = timetable(limit)
-    found = [at - BEGAN_AT for at in (table.last_kill_at, table.give_up_at, table.release_at)]
+    found = [at - BEGAN_AT for at in (table.last_kill_at, table.phases_end_at, table.release_at)]
     assert found == pytest.approx(moments, abs=0.01)
 
 
@@ -56,6 +56,6 @@ def test_a_step_is_charged_its_longest_claim_and_no_more_than_it_has():
     share = Window(100, 80, 187, 188)
     charged = []
     for claim in (30, 10, 200):
-        share.claim(claim)
+        share.charge_to_budget(claim)
         charged.append(share.used)
     assert charged == [30, 30, 80]

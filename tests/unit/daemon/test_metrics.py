@@ -4,7 +4,7 @@ import pytest
 
 from agent.core.record import Outcome
 from agent.core.status import State, Status
-from agent.daemon.metrics import Metrics
+from agent.daemon.status.metrics import Metrics
 from agent.host.files import Writer
 from agent.host.paths import Paths
 from tests.unit.samples import entry, record

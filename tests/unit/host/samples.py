@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from agent.core.layout import Layout
+from agent.core.phases import Phase
 from agent.core.record import Outcome
 from tests.unit.samples import entry, record, static
 
@@ -30,15 +31,23 @@ LAYOUT = Layout(
     "/data/kubelet",
 )
 RECORD = record(
-    entry("db-0", 0.5, 32.5, Outcome.KILLED, deleted=True, volumes=["kubernetes.io/csi/disk^1"]),
-    entry("logs", 33, step=1, note="the time ran out", hooked=["c1"], signalled=["c1"]),
+    entry(
+        "db-0",
+        0.5,
+        32.5,
+        Outcome.KILLED,
+        deleted=True,
+        may_be_signalled=True,
+        volumes=["kubernetes.io/csi/disk^1"],
+    ),
+    entry("logs", 33, step=1, remark="the time ran out", hooked=["c1"], signalled=["c1"]),
     took=66,
     number=7,
     spent=60.0,
-    prepared=True,
-    concluded=True,
+    pre_hooks_started=True,
+    post_hooks_started=True,
     kubelet_stopped_at=1033.0,
     restart_kubelet=True,
-    returned=True,
+    phase=Phase.RETURNING,
     unmounted=True,
 )

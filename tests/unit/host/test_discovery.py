@@ -9,7 +9,7 @@ from agent.host.files import Writer
 from agent.host.kubelet.discovery import discover, find_kubelet
 from agent.host.kubelet.process import Kubelet
 from agent.host.paths import Paths
-from agent.host.store import Store
+from agent.host.store.saved import Store
 from tests.unit.host.samples import FORMAT_1, LAYOUT
 
 CONTAINERD = "/run/containerd/containerd.sock"

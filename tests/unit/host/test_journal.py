@@ -112,7 +112,7 @@ def test_debug_entries_need_verbosity_2(install, capsys, verbosity, shown):
 
 def test_the_listener_hears_only_the_entries_of_a_kind(install):
     (log, logger), heard = install(), []
-    log.listener = lambda *entry: heard.append(entry)
+    log.repeat_to(lambda *entry: heard.append(entry))
     logger.info("Aside")
     logger.info("Gone", kind=Kind.POD_EXITED, pod="a/b")
     assert heard == [(Kind.POD_EXITED, "a/b", "Gone")]

@@ -3,7 +3,8 @@ from structlog.testing import capture_logs
 
 from agent.core.events import Kind
 from agent.host.files import Writer
-from agent.host.store import Progress, Store
+from agent.host.store.progress import Progress
+from agent.host.store.saved import Store
 from tests.unit.host.samples import FORMAT_1, RECORD
 from tests.unit.samples import entry, record
 
@@ -16,7 +17,7 @@ def progress_in(folder):
 def progress(tmp_path):
     made = progress_in(tmp_path)
     made.note(record())
-    made.note_pod(entry("web", 1))
+    made.note_pod(entry("web", 1), 1)
     return made
 
 
@@ -25,7 +26,7 @@ def test_format_1_still_opens():
 
 
 def test_the_latest_of_each_change_wins(progress):
-    progress.note_pod(entry("web", 1, 3))
+    progress.note_pod(entry("web", 1, 3), 1)
     progress.note(record(took=4))
     assert progress.load("boot-1") == record(entry("web", 1, 3), took=4)
 
@@ -48,7 +49,7 @@ def test_a_cleared_drain_is_not_resumed(progress):
 def test_a_line_that_a_crash_cut_short_costs_no_other(progress, tmp_path, junk):
     with (tmp_path / "drain.jsonl").open("ab") as file:
         file.write(b"\n" + junk)
-    progress.note_pod(entry("db", 2))
+    progress.note_pod(entry("db", 2), 1)
     assert progress.load("boot-1") == record(entry("web", 1), entry("db", 2))
 
 
@@ -65,5 +66,5 @@ def test_a_file_that_cannot_be_written_costs_one_warning(tmp_path):
     progress = progress_in(tmp_path)
     with capture_logs() as logged:
         progress.note(record())
-        progress.note_pod(entry("web"))
+        progress.note_pod(entry("web"), 1)
     assert [line["kind"] for line in logged if line["log_level"] == "warning"] == [Kind.DEGRADED]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -13,7 +14,8 @@ from agent.cli.report import as_json, went_well
 from agent.core.errors import SettingsError
 from agent.core.record import Outcome
 from agent.daemon import main
-from agent.host.store import Progress
+from agent.daemon.node.adapters import Adapters
+from agent.host.store.progress import Progress
 from agent.host.systemd.manager import Systemd
 from agent.kube.cluster import Cluster
 from tests.unit.simulation.api import Watch
@@ -29,7 +31,7 @@ def _nothing(*_):
     pass
 
 
-async def _nothing_async(*_):
+async def _nothing_async(*_, **__):
     pass
 
 
@@ -165,7 +167,9 @@ class AgentUnit:
         services.store, services.systemd = host.store, Systemd(self.bus, paths)
         services.progress = WatchedProgress(self._world, self.folder, host.store)
         services.writer = SimpleNamespace(flush=_nothing_async, failed=set())
-        services.log = SimpleNamespace(flush=_nothing_async, keep_sending=_forever)
+        services.log = SimpleNamespace(
+            flush=_nothing_async, keep_sending=_forever, repeat_to=_nothing
+        )
         notifier = SimpleNamespace(send=_nothing, extend_stop_timeout=_nothing, watchdog=3000)
         self.inventory = self._make_inventory(services.systemd)
         host.lock.granted_by = ""
@@ -193,6 +197,7 @@ class AgentUnit:
             kubelet=KubeletAdapter(systemd, self.host.kubelet),
             close=_nothing_async,
         )
+        adapters.ports = functools.partial(Adapters.ports, adapters)
         inventory = SimpleNamespace(adapters=adapters, node="node1", problem="", run=_forever)
         inventory.watch, inventory.attempted = Watch(self._api, self.saved_pods), asyncio.Event()
         inventory.begin_drain, inventory.end_drain = _nothing, _nothing_async

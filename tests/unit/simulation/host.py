@@ -22,7 +22,7 @@ class Host:
     def __init__(self, world, kubelet):
         self.world, self.kubelet = world, kubelet
         self.boot_id, self.settings_file = "first", world.scenario.settings
-        self.preparing = self.stopping = self.restart_asked = False
+        self.preparing = self.stopping = self.restart_asked = self.restarting = False
         self.limit = (
             world.scenario.limit if world.scenario.trigger in ("logind", "reboot") else None
         )
@@ -105,6 +105,12 @@ class Bus:
         self.on_signal = self.on_call = None
         self._answers, self._serials = {}, itertools.count()
 
+    def listen(self, on_signal):
+        self.on_signal = on_signal
+
+    def serve(self, on_call):
+        self.on_call = on_call
+
     async def connect(self):
         if self._world.broken("bus-lost"):
             raise HostError("cannot connect to the system bus")
@@ -146,6 +152,8 @@ class Bus:
                 self._world.note("ask for the reboot")
                 self._host.preparing = True
                 self._host.reboot_asked.set()
+            case ("ListJobs",):
+                return [[(1, "nodegrace.service", "restart")] * self._host.restarting]
             case "StopUnit", _:
                 self._host.kubelet.stop_unit()
         answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": [], "RequestName": 1}

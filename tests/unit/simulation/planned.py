@@ -95,8 +95,10 @@ def play(chosen):
 
     with (
         mock.patch("agent.notices.aws.readers", readers),
-        mock.patch("agent.daemon.notices.time", SimpleNamespace(time=now)),
-        mock.patch("agent.daemon.notices.aiohttp", SimpleNamespace(ClientSession=_NoSession)),
+        mock.patch("agent.daemon.triggers.notices.time", SimpleNamespace(time=now)),
+        mock.patch(
+            "agent.daemon.triggers.notices.aiohttp", SimpleNamespace(ClientSession=_NoSession)
+        ),
     ):
         return story.play(chosen, PlannedStory)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from agent.core.pods import CRITICAL_PRIORITY, Pod, PodStatus
 from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
-from agent.drain.crowd import CROWD
+from agent.drain.pods.crowd import CROWD
 
 NEVER = math.inf
 TRIGGER_AT = 1000.0

@@ -276,8 +276,8 @@ def play(scenario, story=Story):
         tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
         capture_logs([add_time]) as log,
         simulated_host(),
-        mock.patch("agent.drain.crowd.CROWD", scenario.crowd),
-        mock.patch("agent.daemon.leftovers.FEW", scenario.crowd),
+        mock.patch("agent.drain.pods.crowd.CROWD", scenario.crowd),
+        mock.patch("agent.daemon.node.leftovers.FEW", scenario.crowd),
     ):
         try:
             return loop.run_until_complete(story(scenario, Path(folder, "run"), log).play())

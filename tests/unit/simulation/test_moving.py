@@ -127,7 +127,7 @@ def test_two_replicas_under_a_budget_go_one_after_the_other_in_one_pause():
 def test_a_refusal_frees_the_kubelet_and_the_override_pauses_it_again():
     evidence = play(tenant("web", service="web", budget_until=NEVER), DB)
     assert when(evidence, "term", "db") < 0.5
-    assert evidence.record.pods["web"].budget_overridden
+    assert evidence.record.pods["web"].overridden
     assert 8 <= between(evidence, "delete", "term") < 8.7
 
 

@@ -169,17 +169,17 @@ async def _nothing(*_):
 @pytest.mark.parametrize(
     ("check", "name", "fault"),
     [
-        ("no_budget_is_broken", "agent.daemon.obstacles.budgets", _nothing),
+        ("no_budget_is_broken", "agent.daemon.requests.obstacles.budgets", _nothing),
         ("no_grace_is_cut", "agent.core.settings.Settings.unhurried", lambda self: self),
-        ("no_work_is_interrupted", "agent.daemon.obstacles.unfinished_work", lambda _: []),
+        ("no_work_is_interrupted", "agent.daemon.requests.obstacles.unfinished_work", lambda _: []),
         (
             "the_slot_is_held_throughout_and_given_back",
-            "agent.daemon.planned.PlannedRequest._slot",
+            "agent.daemon.requests.sequence.PlannedRequest._slot",
             _nothing,
         ),
         (
             "it_reboots_in_time_or_says_why_not",
-            "agent.core.record.DrainState.gives_up_at",
+            "agent.core.record.DrainState.request_expires_at",
             property(lambda state: state.started_at + 5000),
         ),
     ],

@@ -4,10 +4,11 @@ import itertools
 
 import pytest
 
-from agent.core.phases import DrainRequest, Trigger
+from agent.core.modes import Mode, Request
 from agent.core.record import Record
-from agent.daemon.coordinator import DrainCoordinator
-from agent.drain.steps import PendingSteps
+from agent.core.requests import Trigger
+from agent.daemon.requests.coordinator import DrainCoordinator
+from agent.drain.steps.pending import PendingSteps
 from tests.unit.simulation.promises import PROMISES, broken
 from tests.unit.simulation.scenario import make_scenario
 from tests.unit.simulation.story import play
@@ -26,7 +27,7 @@ async def _no(*_):
 
 def _drain_at_start(self):
     _start(self)
-    self.request(DrainRequest(Trigger.MANUAL))
+    self.submit(Request(Mode.FULL_DRAIN, Trigger.MANUAL))
 
 
 def _forget_ended_pods(self, state):
@@ -43,7 +44,7 @@ PLANTED = [
     (
         "critical_pods_go_last",
         "the steps run backwards",
-        ("agent.drain.steps.PendingSteps.steps", lambda self: _steps(self)[::-1]),
+        ("agent.drain.steps.pending.PendingSteps.steps", lambda self: _steps(self)[::-1]),
     ),
     (
         "the_host_is_released_in_time",
@@ -61,12 +62,12 @@ PLANTED = [
     (
         "nothing_is_drained_unasked",
         "a start drains",
-        ("agent.daemon.coordinator.DrainCoordinator.start", _drain_at_start),
+        ("agent.daemon.requests.coordinator.DrainCoordinator.start", _drain_at_start),
     ),
     (
         "no_running_pod_is_called_gone",
         "an evicted pod is not waited for",
-        ("agent.drain.evict.running", _nothing),
+        ("agent.drain.pods.evict.running", _nothing),
     ),
     (
         "only_replaceable_pods_are_deleted",
@@ -79,17 +80,17 @@ PLANTED = [
     (
         "the_node_is_put_back",
         "the marks stay",
-        ("agent.daemon.returning.restore_node", _nothing),
+        ("agent.daemon.returning.way_back.WayBack.restore_node", _nothing),
     ),
     (
         "the_node_is_put_back",
         "the cordon is lifted before the kubelet is up",
-        ("agent.daemon.returning.wait_for_kubelet_report", _nothing),
+        ("agent.daemon.returning.way_back.WayBack._until_kubelet_reports", _nothing),
     ),
     (
         "a_loss_only_degrades_the_drain",
         "nothing is stopped in place",
-        ("agent.drain.evict.stop_in_place", _nothing),
+        ("agent.drain.pods.evict.stop_in_place", _nothing),
     ),
     (
         "the_kubelet_finishes_its_work_first",
@@ -104,17 +105,17 @@ PLANTED = [
     (
         "there_is_a_way_back",
         "a soft reboot is taken for a shutdown that goes on",
-        ("agent.daemon.watcher.ShutdownWatcher.is_cancelled", _no),
+        ("agent.daemon.lock.watcher.ShutdownWatcher.is_cancelled", _no),
     ),
     (
         "there_is_a_way_back",
         "an unreadable log is taken for no drain",
-        ("agent.daemon.returning.drain_to_undo", lambda *_: None),
+        ("agent.daemon.returning.way_back.WayBack._unlogged_drain", lambda *_: None),
     ),
     (
         "a_pod_serves_until_it_is_replaced",
         "the kubelet hears of the evictions at once",
-        ("agent.drain.kubelet.KubeletOwner.can_pause", lambda _: False),
+        ("agent.drain.kubelet.owner.KubeletOwner.can_pause", lambda _: False),
     ),
     (
         "a_pause_costs_no_grace",
@@ -124,12 +125,12 @@ PLANTED = [
     (
         "the_kubelet_is_not_left_paused",
         "the pause ends on record only",
-        ("agent.drain.kubelet.KubeletOwner.unpause", lambda _: None),
+        ("agent.drain.kubelet.owner.KubeletOwner._unpause", lambda _: None),
     ),
     (
         "each_container_is_signalled_once",
         "the kubelet is left running",
-        ("agent.drain.kubelet.KubeletOwner.stop", _nothing),
+        ("agent.drain.kubelet.owner.KubeletOwner.stop", _nothing),
     ),
     (
         "each_container_is_signalled_once",
@@ -149,7 +150,7 @@ PLANTED = [
     (
         "the_api_is_used_while_it_answers",
         "the updates are dropped in silence",
-        ("agent.drain.termination.remove_evicted_object", lambda *_: None),
+        ("agent.drain.pods.termination.remove_evicted_object", lambda *_: None),
     ),
     (
         "the_report_is_true",
@@ -170,7 +171,7 @@ PLANTED = [
         "a_drain_keeps_its_settings",
         "a reload applies at once",
         (
-            "agent.daemon.coordinator.DrainCoordinator.settings",
+            "agent.daemon.requests.coordinator.DrainCoordinator.settings",
             property(lambda self: self._keeper.current),
         ),
     ),

@@ -390,7 +390,7 @@ def the_api_is_used_while_it_answers(evidence):
     vanished = any("did not answer in time" in message for message in evidence.said(Kind.DEGRADED))
     lost = len(evidence.said(Kind.API_LOST)) > str(evidence.log).count("server answers again")
     warned = lost or vanished or "no time left to" in str(evidence.said(Kind.DEGRADED))
-    for entry in evidence.record.pods.values() if state.whole and not warned else ():
+    for entry in evidence.record.pods.values() if state.stops_all_pods and not warned else ():
         gone = entry.deleted and entry.outcome is Outcome.EXITED and not entry.note
         listed = drained.objects.get(entry.uid)
         removable = listed and _will_be_replaced(listed) and not scenario.has(*RUNTIME_FAULTS)
@@ -407,7 +407,7 @@ def the_report_is_true(evidence):
     entries = {entry.name: entry for entry in record.pods.values()}
     blind = any("will be missed" in message for message in evidence.said(Kind.DEGRADED))
     for box in drained.running:
-        in_scope = record.state.whole or _to_evict(evidence, box.pod)
+        in_scope = record.state.stops_all_pods or _to_evict(evidence, box.pod)
         seen = _within_reach(evidence, box) and box.tenant.arrives_at < record.state.ended_at - 1
         unknown = box.pod.name in entries and entries[box.pod.name].outcome is Outcome.UNKNOWN
         if in_scope and seen and not unknown and not blind and _api_is_well(evidence):
@@ -432,7 +432,7 @@ def _wrong_outcomes(evidence, entries):
         if entry.outcome is Outcome.KILLED and name not in doomed and "presumed" not in entry.note:
             yield f"{name} is said to have been killed"
     for forced in () if undone else evidence.happenings("delete"):
-        named = forced.pod in entries and entries[forced.pod].budget_overridden
+        named = forced.pod in entries and entries[forced.pod].overridden
         if forced.detail == "forced" and not (named and "overridden" in evidence.record.summary()):
             yield f"the summary does not name {forced.pod}, whose budget was overridden"
 
@@ -443,7 +443,9 @@ def the_status_is_true(evidence):
         for box in drained.running:
             listed = drained.objects.get(box.pod.name)
             staying = listed and not listed.status.terminating and _to_evict(evidence, box.pod)
-            settled = box.tenant.arrives_at < drained.at - 1 and not drained.record.state.whole
+            settled = (
+                box.tenant.arrives_at < drained.at - 1 and not drained.record.state.stops_all_pods
+            )
             if staying and settled and _api_is_well(evidence):
                 yield f"the node is said to be drained, and {box.handle.id} runs"
     mended = scenario.earlier and scenario.earlier.reload_to

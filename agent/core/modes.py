@@ -1,0 +1,150 @@
+"""The kinds of drain: one row of policy for each, and what happens when two of them meet.
+
+To add a kind, give it a row here, and a trigger in daemon/triggers/ that makes its request.
+"""
+
+import enum
+import functools
+from dataclasses import dataclass, field
+
+from agent.core.requests import Hold, Intent, Trigger
+
+DEFAULT_PATIENCE = 3600.0  # after this, a request that can wait gives up
+
+
+class Mode(enum.StrEnum):
+    SHUTDOWN = "shutdown"
+    NOTICE = "notice"  # the cloud is about to take the machine
+    EARLY_NOTICE = "early notice"
+    FULL_DRAIN = "full drain"  # drain --all
+    DRAIN = "drain"
+    PLANNED_DRAIN = "planned drain"  # drain --keep-budgets
+    PLANNED_REBOOT = "planned reboot"  # or power-off
+
+
+class Then(enum.Enum):
+    """What follows once the pods have stopped."""
+
+    RELEASE_LOCK = enum.auto()
+    ASK_LOGIND = enum.auto()
+    HOLD = enum.auto()  # until `nodegrace resume` or a boot
+    HOLD_FOR_NOTICE = enum.auto()  # until the notice ends
+    TIMER = enum.auto()  # the node is put back unless a shutdown follows soon
+
+
+@dataclass(frozen=True)
+class Policy:
+    triggers: tuple[Trigger, ...]
+    then: Then
+    stops_all_pods: bool = False  # and the kubelet; otherwise it evicts the regular pods only
+    keeps_budgets: bool = False  # it waits for Jobs, budgets and graces, and gives up at its end
+    needs_cordon: bool = False  # it gives up unless it can cordon the node and list its pods
+    needs_slot: bool = False  # it waits for one of the cluster's reboot slots
+    overrules_standby: bool = False  # it stops a kubelet that has a graceful shutdown of its own
+    yields: bool = False  # it begins only if no other drain is in hand
+    urgency: int = 0  # a drain that is joined by a more urgent one becomes that kind
+
+
+_ROOT, _CLOUD = (Trigger.MANUAL,), (Trigger.NOTICE,)
+POLICIES = {
+    Mode.SHUTDOWN: Policy(
+        (Trigger.LOGIND, Trigger.SYSTEMD), Then.RELEASE_LOCK, stops_all_pods=True, urgency=3
+    ),
+    Mode.NOTICE: Policy(
+        _CLOUD, Then.HOLD_FOR_NOTICE, stops_all_pods=True, overrules_standby=True, urgency=2
+    ),
+    Mode.EARLY_NOTICE: Policy(
+        _CLOUD, Then.HOLD_FOR_NOTICE, keeps_budgets=True, needs_cordon=True, yields=True
+    ),
+    Mode.FULL_DRAIN: Policy(
+        _ROOT, Then.TIMER, stops_all_pods=True, overrules_standby=True, urgency=1
+    ),
+    Mode.DRAIN: Policy(_ROOT, Then.HOLD, needs_cordon=True),
+    Mode.PLANNED_DRAIN: Policy(_ROOT, Then.HOLD, keeps_budgets=True, needs_cordon=True),
+    Mode.PLANNED_REBOOT: Policy(
+        _ROOT,
+        Then.ASK_LOGIND,
+        keeps_budgets=True,
+        needs_cordon=True,
+        needs_slot=True,
+        overrules_standby=True,
+    ),
+}
+
+
+@functools.lru_cache
+def mode_of(trigger: Trigger, stops_all_pods: bool, intent: Intent) -> Mode:
+    """The row that fits what a drain has stored."""
+    keeps_budgets = intent.keep_budgets and not stops_all_pods
+    wanted = stops_all_pods, keeps_budgets, keeps_budgets and bool(intent.action)
+    for mode, row in POLICIES.items():
+        found = row.stops_all_pods, row.keeps_budgets, row.then is Then.ASK_LOGIND
+        if trigger in row.triggers and found == wanted:
+            return mode
+    raise ValueError(f"no kind of drain fits {trigger} and {intent}")
+
+
+def wanted_hold(policy: Policy, intent: Intent) -> Hold:
+    """The cordon that a request still wants after another has taken its place and ended."""
+    if intent.action:
+        return Hold.NONE  # it wanted the cordon for a reboot that has not come about
+    if intent.stay_cordoned:
+        return Hold.UNTIL_RESUME
+    return Hold.UNTIL_BOOT if policy.then is Then.HOLD else Hold.NONE
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a trigger may do is to make one of these."""
+
+    mode: Mode
+    trigger: Trigger
+    limit: float | None = None  # the seconds that logind or the caller allows
+    intent: Intent = field(default_factory=Intent)
+    cleared_to_go: bool = False  # a planned reboot has its slot, and no program blocks a shutdown
+
+    @property
+    def policy(self) -> Policy:
+        return POLICIES[self.mode]
+
+
+class Standing(enum.Enum):
+    """How far the drain in hand has got."""
+
+    RUNNING = enum.auto()
+    FINISHED = enum.auto()
+    SPOILT = enum.auto()  # it has finished, but some pod may be running all the same
+
+
+class Decision(enum.Enum):
+    JOIN = enum.auto()  # the drain in hand serves this request too
+    TAKE_OVER = enum.auto()  # the request gets a drain of its own, in the place of any other
+    REFUSE = enum.auto()
+    ASK_LOGIND = enum.auto()  # logind's signal then comes as a request of its own
+
+
+def decide(current: tuple[Mode, Standing] | None, request: Request) -> Decision:
+    """What becomes of a request, given the drain in hand. It goes by the rows alone."""
+    new = request.policy
+    if current and POLICIES[current[0]].then is Then.RELEASE_LOCK:
+        return Decision.JOIN  # nothing can stop a shutdown
+    if request.trigger not in new.triggers:
+        return Decision.ASK_LOGIND  # root wants a shutdown, which only logind can begin
+    if not current:
+        return Decision.TAKE_OVER
+    mode, standing = current
+    old, spoilt = POLICIES[mode], standing is Standing.SPOILT
+    if new.yields:
+        return Decision.REFUSE
+    if old.stops_all_pods and new.then is Then.ASK_LOGIND:
+        if request.cleared_to_go and not spoilt:
+            return Decision.ASK_LOGIND
+        # To wait, it would have to start the pods again, and only root's own drain allows that.
+        return Decision.TAKE_OVER if request.trigger in old.triggers else Decision.REFUSE
+    if old.stops_all_pods:
+        return Decision.TAKE_OVER if spoilt and new.stops_all_pods else Decision.JOIN
+    if old.then is Then.ASK_LOGIND and request.trigger in old.triggers and not new.keeps_budgets:
+        return Decision.REFUSE  # root has asked for a reboot that breaks no budget
+    if mode is request.mode and standing is Standing.RUNNING and not new.keeps_budgets:
+        return Decision.JOIN
+    return Decision.TAKE_OVER

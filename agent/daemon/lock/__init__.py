@@ -1,0 +1,1 @@
+"""Hold the inhibitor lock, and hear from logind of a shutdown."""

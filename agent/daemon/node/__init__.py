@@ -1,0 +1,1 @@
+"""The node's pods, containers and kubelet, as the daemon knows them."""

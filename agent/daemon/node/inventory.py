@@ -1,0 +1,176 @@
+"""Keep what a drain will need at hand: the layout, the pods and their containers."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+
+from agent.core.errors import NodegraceError
+from agent.core.events import Kind
+from agent.core.layout import Layout
+from agent.core.roles import labels_used
+from agent.core.settings import Settings
+from agent.daemon.node.adapters import Adapters
+from agent.daemon.services import HostServices
+from agent.host.kubelet.discovery import complete, observe
+from agent.kube.watch import PodWatch
+from agent.system.waiting import growing_pauses, now, until_deadline
+from agent.system.warn_once import WarnOnce
+
+GATHER = 1.0  # changes come in bursts
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Inventory:
+    def __init__(
+        self, host: HostServices, settings: Settings, on_change: Callable[[], None]
+    ) -> None:
+        self._paths, self._systemd, self._store = host.paths, host.systemd, host.store
+        self._on_change = on_change
+        self._settings = self._applied = settings
+        self._unsaved, self._unprepared = asyncio.Event(), asyncio.Event()
+        self._hurry = asyncio.Event()  # cuts the pause before the next watch short
+        self._api_warning = WarnOnce()
+        self._users: set[asyncio.Task[None]] = set()
+        self.watch = PodWatch(_or_none(host.store.load_pods) or [], self._on_pods_changed)
+        self._seen = _or_none(host.store.load_layout) or Layout()
+        self.adapters = Adapters(host.paths, host.systemd, settings, self._discover())
+        self._draining = False  # a drain holds on to the adapters
+        self.attempted = asyncio.Event()  # a list has come or failed, since the drain began
+        self.node = ""
+        self.problem = "not reached yet"  # with the API server
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_pods(), name="watch pods")
+            group.create_task(self._keep_saved(), name="save pods")
+            group.create_task(self._keep_prepared(), name="prepare the runtime")
+            group.create_task(self._keep_token_fresh(), name="keep the token fresh")
+
+    async def reconfigure(self, settings: Settings) -> None:
+        self._settings = settings
+        await self.rediscover()
+        self._unsaved.set()
+        self._unprepared.set()
+        self._hurry.set()
+
+    def begin_drain(self) -> None:
+        self._draining = True
+        self.attempted.clear()
+        self._hurry.set()
+
+    async def end_drain(self) -> None:
+        self._draining = False
+        self.adapters.volumes.forget()
+        await self.reconfigure(self._settings)
+
+    async def rediscover(self) -> None:
+        """The node may have joined since the agent started, or changed its runtime."""
+        if self._draining:
+            return
+        old, settings = self.adapters, self._settings
+        layout = self._discover()
+        if layout != old.layout or settings.node_name != self._applied.node_name:
+            self._applied = settings
+            self.adapters = Adapters(self._paths, self._systemd, settings, layout)
+            self.problem = self.problem or "not reached yet"
+            for task in self._users:
+                task.cancel()
+            self._unprepared.set()
+            await old.close()
+
+    def _discover(self) -> Layout:
+        # The layout is saved, since the kubelet is down if the agent restarts in mid-drain.
+        if seen := observe(self._paths):
+            self._seen = seen
+            self._store.save_layout(seen)
+        return complete(self._paths, self._settings, self._seen)
+
+    async def _follow_pods(self) -> None:
+        pause, pauses = 0.0, growing_pauses(FIRST_PAUSE, LONGEST_PAUSE)
+        while True:
+            began_at = now()
+            self._hurry.clear()
+            error = await self._using_adapters(self.watch.follow(self.adapters.client))
+            if now() - began_at > LONGEST_PAUSE and not self.problem:
+                pause = 0  # one broken stream after a long healthy one is not worth a warning
+            if error and pause:
+                await self._lost_the_api(error)
+            if error and not self._hurry.is_set():
+                self.attempted.set()
+            if await until_deadline(now() + pause, self._hurry.wait()) or not pause:
+                pauses = growing_pauses(FIRST_PAUSE, LONGEST_PAUSE)
+            pause = next(pauses)
+
+    async def _using_adapters(self, work: Coroutine[Any, Any, None]) -> BaseException | None:
+        """Returns its failure. It ends early if the adapters are replaced."""
+        task = asyncio.create_task(work)
+        self._users.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._users.discard(task)
+            task.cancel()
+        return None if task.cancelled() else task.exception()
+
+    async def _lost_the_api(self, error: BaseException) -> None:
+        self.problem = _explain(error)
+        self._on_change()
+        if not self._draining:  # a drain says so itself
+            self._api_warning.report(f"Cannot watch the node's pods: {self.problem}")
+            await self.rediscover()
+
+    def _on_pods_changed(self) -> None:
+        self._unsaved.set()
+        self._unprepared.set()
+        if self.watch.live:
+            self.attempted.set()
+            if self.problem:
+                self.node, self.problem = self.adapters.client.known_name, ""
+                self._api_warning.clear("Watching the node's pods again")
+                self._on_change()
+
+    async def _keep_token_fresh(self) -> None:
+        while True:
+            if await self._using_adapters(self.adapters.client.keep_token_fresh()):
+                await asyncio.sleep(LONGEST_PAUSE)
+
+    async def _keep_saved(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            self._unsaved.clear()
+            self._on_change()
+            if self.watch.live and not self._draining:
+                self._store.save_pods(self.watch.pods.values(), labels_used(self._settings.rules))
+            await asyncio.sleep(GATHER)
+
+    async def _keep_prepared(self) -> None:
+        warning = WarnOnce()
+        while True:
+            self._unprepared.clear()
+            if self._draining:
+                await self._unprepared.wait()
+            elif error := await self._using_adapters(self.adapters.runtime.prepare()):
+                warning.report(f"Cannot list the node's containers: {_explain(error)}")
+                await self.rediscover()
+                await until_deadline(now() + LONGEST_PAUSE, self._unprepared.wait())
+            else:
+                warning.clear("The container runtime answers again")
+                await self._unprepared.wait()
+            await asyncio.sleep(GATHER)
+
+
+def _explain(error: BaseException) -> str:
+    return str(error) if isinstance(error, NodegraceError) else repr(error)
+
+
+def _or_none(load: Callable[[], T | None]) -> T | None:
+    try:
+        return load()
+    except NodegraceError as error:
+        log.warning(f"Starting without a saved file: {error}", kind=Kind.DEGRADED)
+        return None

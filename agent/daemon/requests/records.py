@@ -1,0 +1,91 @@
+"""Write a request into the record of the drain that it joins, or into one of its own."""
+
+import time
+from dataclasses import replace
+
+import structlog
+
+from agent.core.events import Kind
+from agent.core.modes import Request, wanted_hold
+from agent.core.phases import Phase
+from agent.core.record import DrainState, Record
+from agent.core.requests import WORDING, Trigger
+from agent.core.settings import Settings
+from agent.core.text import duration, seconds
+from agent.system.waiting import now
+
+log = structlog.get_logger()
+
+
+def join(record: Record, request: Request) -> bool:
+    """The drain takes the more urgent kind and the earlier deadline. Returns whether it changed."""
+    state, asked, before = record.state, request.intent, replace(record.state)
+    old, new = state.policy, request.policy
+    state.intent = replace(
+        state.intent,
+        reason=asked.reason or state.intent.reason,
+        action=state.intent.action if state.shutting_down else asked.action or state.intent.action,
+        stay_cordoned=asked.stay_cordoned or state.intent.stay_cordoned,
+    )
+    if old.stops_all_pods:
+        state.others_hold = max(state.others_hold, wanted_hold(new, asked))
+    if new.urgency > old.urgency:
+        state.trigger, state.fallback = request.trigger, state.trigger
+    elif 0 < new.urgency < old.urgency:
+        state.fallback = request.trigger
+    # logind is asked again and again during one shutdown, and its limit counts from the first.
+    repeated = before.trigger is request.trigger is Trigger.LOGIND
+    # The limit of a request that keeps the budgets is how long it would wait, and no deadline.
+    limit = None if repeated or new.keeps_budgets else request.limit
+    matters = state.phase is not Phase.DRAINED or state.trigger is not before.trigger
+    if limit and matters and now() + limit < state.deadline_at:
+        record.shorten(now() + limit, now())
+    if state == before:
+        return False
+    left = seconds(max(0, state.deadline_at - now()))
+    message = f"Joining the drain in hand, with {left} left: {WORDING[request.trigger].cause}"
+    log.info(message, kind=Kind.DRAIN_STARTED)
+    return True
+
+
+def new_record(
+    request: Request, settings: Settings, earlier: DrainState | None, boot_id: str
+) -> Record:
+    """`earlier` is the drain that it takes over from."""
+    policy, available = request.policy, request.limit or settings.wanted
+    intent = replace(request.intent, keep_budgets=policy.keeps_budgets)
+    state = DrainState(
+        boot_id,
+        request.trigger,
+        policy.stops_all_pods,
+        started=time.time(),
+        started_at=now(),
+        available=available if policy.keeps_budgets else min(available, settings.wanted),
+        phase=Phase.WAITING if policy.keeps_budgets else Phase.ANNOUNCING,
+        intent=intent.after(earlier.intent) if earlier else intent,
+    )
+    if earlier:
+        state.others_hold = earlier.others_hold
+        # A planned reboot runs its hooks once, though its shutdown has a drain of its own.
+        state.pre_hooks_started = earlier.shutdown_asked
+        if policy.keeps_budgets and earlier.policy.keeps_budgets and earlier.is_unfinished:
+            # The two go on as one request, and so give up together, at the earlier deadline.
+            state.available = min(available, max(1, earlier.request_expires_at - now()))
+            if not intent.action:
+                state.intent = replace(state.intent, in_place=earlier.intent.in_place)
+        else:
+            state.others_hold = max(state.others_hold, wanted_hold(earlier.policy, earlier.intent))
+    evict = settings.evict and not state.intent.in_place
+    return Record(state, settings=replace(settings, evict=evict))
+
+
+def opening(state: DrainState) -> str:
+    """The journal's first line for a drain."""
+    cause = WORDING[state.trigger].cause
+    if reason := state.intent.reason:
+        cause = reason if state.trigger is Trigger.NOTICE else f"{cause} ({reason})"
+    if state.policy.keeps_budgets:
+        what, most = state.intent.action or "drain", duration(state.available)
+        return f"Preparing a {what} that keeps the budgets, for up to {most}: {cause}"
+    scope = "the node" if state.stops_all_pods else "the replaceable workloads"
+    return f"Draining {scope} within {seconds(state.available)}: {cause}"

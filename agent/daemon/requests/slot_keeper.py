@@ -1,0 +1,99 @@
+"""Know who holds the cluster's reboot slots, take one, and give it back when the node is well."""
+
+import asyncio
+from collections.abc import Callable
+
+from agent.core.errors import NodegraceError
+from agent.daemon.node.inventory import Inventory
+from agent.daemon.returning.readiness import not_ready
+from agent.daemon.returning.way_back import WayBack
+from agent.daemon.settings_keeper import SettingsKeeper
+from agent.kube.slots import NoLockError, Slot, Slots
+from agent.system.waiting import now
+from agent.system.warn_once import WarnOnce
+
+LOOK_EVERY = 10.0
+_TICK = 1.0
+
+
+class SlotKeeper:
+    def __init__(
+        self,
+        inventory: Inventory,
+        keeper: SettingsKeeper,
+        way_back: WayBack,
+        boot_id: str,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._inventory, self._keeper, self._way_back = inventory, keeper, way_back
+        self._boot_id, self._on_change = boot_id, on_change
+        self._due = asyncio.Event()
+        self.holders: dict[str, Slot] = {}
+
+    @property
+    def is_due_back(self) -> bool:
+        """Whether this node has a slot that no request needs any more."""
+        slot = self.holders.get(self._inventory.node)
+        if not (slot and self._way_back.restored.is_set()):
+            return False
+        # A node that has rebooted and stays cordoned is still out of service.
+        return slot.boot_id == self._boot_id or not self._way_back.hold
+
+    def review(self) -> None:
+        self._due.set()
+
+    async def look(self) -> None:
+        self._note(await self._slots.holders())
+
+    async def take(self, most: int) -> list[str]:
+        """The nodes that hold the slots, or none if this one has got its own."""
+        self.review()
+        self._note(await self._slots.take(most, self._boot_id))
+        return await self._slots.rivals(self.holders)
+
+    async def keep(self) -> None:
+        """Runs until it is cancelled. The slot needs no record here, since the lock is its own.
+
+        It looks even if maxUnavailable is off, since that may have been on when a slot was taken.
+        """
+        warning = WarnOnce()
+        while True:
+            self._due.clear()
+            wanted, may_hold = self._keeper.current.max_unavailable, True
+            try:
+                await self.look()
+                if self.is_due_back and await self._is_well():
+                    self._note(await self._slots.give_back(lambda: self.is_due_back))
+                ours = await self._inventory.adapters.client.node_name() in self.holders
+                may_hold = ours or not self._way_back.restored.is_set()
+                warning.clear("The reboot lock can be read again")
+            except NodegraceError as error:
+                may_hold = not isinstance(error, NoLockError)
+                if wanted and self._inventory.watch.live:  # or else the watch has said so
+                    warning.report(f"Cannot read the reboot lock: {error}")
+            if wanted or may_hold:
+                await self._until_next_look()
+            else:
+                self._note({})
+                await self._due.wait()
+
+    async def _until_next_look(self) -> None:
+        look_at = now() + LOOK_EVERY
+        await asyncio.sleep(_TICK)
+        while now() < look_at and not self.is_due_back:
+            await asyncio.sleep(_TICK)
+
+    async def _is_well(self) -> bool:
+        """A node that has rebooted and is not well keeps its slot, and so stops the roll-out."""
+        return self.holders[self._inventory.node].boot_id == self._boot_id or not await not_ready(
+            self._inventory, self._boot_id, daemons_only=True
+        )
+
+    @property
+    def _slots(self) -> Slots:
+        return Slots(self._inventory.adapters.client)
+
+    def _note(self, holders: dict[str, Slot]) -> None:
+        if holders != self.holders:
+            self.holders = holders
+            self._on_change()

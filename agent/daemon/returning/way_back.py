@@ -1,0 +1,161 @@
+"""Put the node back: in a new boot, after a request has ended, or when root says so.
+
+The daemon and `resume --direct` both go this way.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+import structlog
+
+from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.events import Kind
+from agent.core.phases import KubeletState, Phase
+from agent.core.record import DrainState, Record, Result
+from agent.core.requests import Hold, Trigger
+from agent.core.settings import Settings
+from agent.daemon.node.adapters import Adapters
+from agent.daemon.services import HostServices
+from agent.drain.kubelet.owner import KubeletOwner
+from agent.kube.cluster import KubeletReport
+from agent.system.waiting import first_done, now, retry_forever
+
+READY_WAIT = 10.0  # no longer, since Ready may need a pod that the cordon keeps out
+REPORT_WAIT = 5.0  # for the kubelet, when somebody is waiting for the node
+_POLL, _SLOW_POLL = 0.25, 5.0
+
+log = structlog.get_logger()
+
+
+class WayBack:
+    def __init__(self, host: HostServices, adapters: Callable[[], Adapters]) -> None:
+        self._host, self._adapters = host, adapters
+        self._keep_cordon = self._lift_stay_mark = False
+        self.notice_stands = False  # its drain is about to begin again, so the cordon has to stay
+        self.hold = Hold.NONE  # the cordon that is left once the node has been put back
+        self.restored = asyncio.Event()  # nothing else of a drain is left on the host or the Node
+        self.hurry = asyncio.Event()  # somebody is waiting for that
+
+    def find_drain(self, last: Record | None) -> Record | None:
+        """The drain that an earlier process left to finish or undo. `last` is the last report."""
+        record = self._host.progress.load(self._host.boot_id) or self._unlogged_drain(last)
+        # With a full disk, a pause may be on no record.
+        if self._adapters().kubelet.observe() is KubeletState.PAUSED:
+            record = record or self._unknown_drain()
+            record.state.restart_kubelet = True
+        if newest := record if record and record.state.number else last:
+            self.expect(newest.state)
+        return record
+
+    def expect(self, state: DrainState) -> None:
+        """Learn from a drain that has ended which cordon is to outlast it."""
+        this_boot = state.boot_id == self._host.boot_id
+        self._keep_cordon = this_boot and state.others_hold is Hold.UNTIL_BOOT
+        self._lift_stay_mark = this_boot and state.lifts_stay_mark
+        asked = state.intent.stay_cordoned or state.others_hold is Hold.UNTIL_RESUME
+        self.hold = Hold.UNTIL_BOOT if self._keep_cordon else Hold.NONE
+        if asked and not state.lifts_stay_mark:
+            self.hold = Hold.UNTIL_RESUME
+
+    def drop_holds(self, newest: Record | None) -> None:
+        """Root wants the node back. It is put on record, since the API server may be away."""
+        self._keep_cordon, self._lift_stay_mark, self.notice_stands = False, True, False
+        if newest and (self.hold or newest.state.phase is not Phase.IDLE):
+            newest.state.others_hold, newest.state.lifts_stay_mark = Hold.NONE, True
+            self.save_report(newest)
+        self.hold = Hold.NONE
+
+    def kubelet(self, record: Record) -> KubeletOwner:
+        return KubeletOwner(self._adapters().kubelet, self._host.progress, record)
+
+    def save_report(self, record: Record) -> None:
+        if record.state.number:  # a stand-in for an unknown drain has none
+            self._host.store.save_report(record)
+
+    async def restore_host(self, record: Record) -> None:
+        """Raises HostError if the kubelet cannot be started, and can be tried again."""
+        self.save_report(record)
+        await self.kubelet(record).start()
+        record.state.enter(Phase.IDLE)
+        self.save_report(record)
+        self._host.progress.clear()
+
+    async def run_hooks(self, record: Record, settings: Settings) -> None:
+        await self._host.hooks.run("resume", record, settings.hook_timeout)
+        if record.state.intent.action and record.state.gave_up:
+            await self._host.hooks.run("gave-up", record, settings.hook_timeout)
+
+    async def restore_node_once_kubelet_reports(self) -> None:
+        """Pods that were sent to the node before its kubelet is up could only wait there."""
+
+        async def hurried() -> None:
+            await self.hurry.wait()
+            await asyncio.sleep(REPORT_WAIT)
+
+        await first_done(self._until_kubelet_reports(), hurried())
+        await self.restore_node()
+
+    async def restore_node(self) -> None:
+        """It keeps trying until the API server answers."""
+        await retry_forever(self._remove_marks)
+
+    async def _remove_marks(self) -> None:
+        cluster, undone, hold = self._adapters().cluster, list[str](), Hold.NONE
+        with _unless_node_is_missing():
+            undone, hold = await cluster.restore(
+                keep_cordon=self._keep_cordon or self.notice_stands,
+                lift_stay_mark=self._lift_stay_mark,
+            )
+        only_for_notice = hold is Hold.UNTIL_BOOT and not self._keep_cordon
+        self.hold = Hold.NONE if only_for_notice else hold
+        if undone:
+            message = f"Removed the {' and the '.join(undone)} from the Node"
+            log.info(message, kind=Kind.NODE_RETURNED)
+            with contextlib.suppress(ApiError):
+                await cluster.post_event("NodeReturned", message, warning=False)
+
+    async def _until_kubelet_reports(self) -> None:
+        async def read() -> KubeletReport | None:
+            with _unless_node_is_missing():
+                return await self._adapters().cluster.kubelet_report(self._host.boot_id)
+            return None
+
+        began_at, heard_at = now(), None
+        while (report := await retry_forever(read, longest=1)) not in (None, KubeletReport.READY):
+            if report is KubeletReport.NOT_READY:
+                heard_at = heard_at or now()
+            if heard_at and now() > heard_at + READY_WAIT:
+                return
+            await asyncio.sleep(_POLL if now() < began_at + 120 else _SLOW_POLL)
+
+    def _unlogged_drain(self, last: Record | None) -> Record | None:
+        """With no usable log of a drain in this boot, the last report may show one to undo."""
+        record = last if last and not last.state.is_over else None
+        if record:
+            this_boot = record.state.boot_id == self._host.boot_id  # a boot starts the kubelet
+            record.state.restart_kubelet = this_boot and record.state.stops_all_pods
+        if self._host.progress.exists():
+            message = "The log of the last drain cannot be read"
+            log.warning(f"{message}, so undoing whatever it may have done", kind=Kind.DEGRADED)
+            record = record or self._unknown_drain()
+            record.state.restart_kubelet = True
+        if record:
+            record.state.unmounted = record.state.restart_kubelet  # it may have unmounted some
+            record.state.begin_return(Result.INTERRUPTED)
+        return record
+
+    def _unknown_drain(self) -> Record:
+        state = DrainState(self._host.boot_id, Trigger.MANUAL, True, 0, now(), 0, unmounted=True)
+        state.begin_return(Result.INTERRUPTED)
+        return Record(state)
+
+
+@contextlib.contextmanager
+def _unless_node_is_missing() -> Iterator[None]:
+    """A Node that is not registered has no marks to remove."""
+    try:
+        yield
+    except ApiRefusedError as error:
+        if error.status != 404:
+            raise

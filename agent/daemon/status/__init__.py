@@ -1,0 +1,1 @@
+"""Show the daemon's state to systemd, D-Bus and Prometheus."""

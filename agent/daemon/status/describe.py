@@ -1,0 +1,110 @@
+"""Sum up the daemon's state in a word and a line."""
+
+from dataclasses import replace
+
+from agent import __version__
+from agent.core.phases import KubeletState, Phase
+from agent.core.plan import regular_evictions
+from agent.core.record import DrainState
+from agent.core.settings import Settings
+from agent.core.status import State, Status
+from agent.core.text import count, printable, seconds, some_of
+from agent.daemon.lock.watcher import ShutdownWatcher
+from agent.daemon.node.inventory import Inventory
+from agent.daemon.requests.coordinator import DrainCoordinator
+from agent.daemon.requests.sequence import Parts
+from agent.daemon.returning.way_back import WayBack
+from agent.system.waiting import now
+
+_UNDO = "Undo it with 'nodegrace resume'"
+
+
+def not_running(settings: Settings, cgroup_version: int, settings_problem: str = "") -> Status:
+    return Status(
+        state=State.UNPROTECTED,
+        summary="Not running",
+        lock_held=False,
+        available_seconds=0,
+        wanted_seconds=settings.wanted if settings.enabled else 0,
+        node="",
+        pods=0,
+        api="not reached",
+        cgroup_version=cgroup_version,
+        version=__version__,
+        settings=printable(settings_problem) or "ok",
+    )
+
+
+def describe(base: Status, parts: Parts, coordinator: DrainCoordinator, back: WayBack) -> Status:
+    """`base` is what `not_running` gives."""
+    watcher, inventory, slots = parts.watcher, parts.inventory, parts.slots
+    status = replace(
+        base,
+        lock_held=watcher.lock.held,
+        available_seconds=min(watcher.limit, base.wanted_seconds),
+        node=inventory.node,
+        pods=sum(not pod.status.finished for pod in inventory.watch.pods.values()),
+        api=printable(inventory.problem) or "ok",
+        phase=(coordinator.record.state.phase if coordinator.record else Phase.IDLE).value,
+        slot_holders=printable(", ".join(sorted(slots.holders))),
+        oldest_slot_since=min(filter(None, (s.since for s in slots.holders.values())), default=0.0),
+    )
+    state, summary = _readiness(status, watcher, coordinator.settings)
+    if (drain := coordinator.active) and coordinator.record:
+        status = _with_request(status, drain, coordinator.waiting_for)
+        if status.waiting_since:
+            waiting = f": waiting for {status.waiting_for}" if status.waiting_for else ""
+            state, summary = (
+                State.DRAINING,
+                f"Preparing a {drain.intent.action or 'drain'}{waiting}",
+            )
+        elif drain.phase is not Phase.DRAINED:
+            state, summary = State.DRAINING, f"Draining, for up to {seconds(drain.available)}"
+        elif drain.shutting_down:
+            state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}"
+        elif still_there := _not_drained(inventory, coordinator.settings, drain):
+            summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
+        else:
+            state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
+    if back.hold and back.restored.is_set():
+        summary += "; cordoned until 'nodegrace resume'"
+    if status.settings != "ok":
+        summary += "; the settings file is bad, so the last good settings apply"
+    return replace(status, state=state, summary=printable(summary))
+
+
+def _with_request(status: Status, drain: DrainState, waiting_for: list[str]) -> Status:
+    running = drain.is_unfinished
+    return replace(
+        status,
+        request=str(drain.cause),
+        trigger=drain.trigger.value,
+        reason=printable(drain.intent.reason),
+        waiting_for=printable(some_of(waiting_for)),
+        waiting_since=drain.started if running and drain.policy.keeps_budgets else 0.0,
+        seconds_left=max(0.0, round(drain.request_expires_at - now(), 1)) if running else 0.0,
+    )
+
+
+def _not_drained(inventory: Inventory, settings: Settings, drain: DrainState) -> str:
+    if drain.stops_all_pods:
+        restarted = inventory.adapters.kubelet.observe() is KubeletState.RUNNING
+        return "the kubelet is running" if restarted else ""
+    refs = [pod.ref for pod in regular_evictions(inventory.watch.pods.values(), settings)]
+    return f"the node has {count(len(refs), 'replaceable pod')} ({some_of(refs)})" if refs else ""
+
+
+def _readiness(status: Status, watcher: ShutdownWatcher, settings: Settings) -> tuple[State, str]:
+    """What would become of a shutdown."""
+    if not settings.enabled:
+        return State.DISABLED, "Draining is off: the settings give pods 0s"
+    if watcher.standby:
+        return State.STANDBY, "Standing by: the kubelet's own graceful shutdown is on"
+    if watcher.problem or not status.lock_held:
+        return State.UNPROTECTED, f"Unprotected: {watcher.problem or 'no inhibitor lock'}"
+    summary = (
+        f"Protecting {count(status.pods, 'pod')}, for up to {seconds(status.available_seconds)}"
+    )
+    if status.available_seconds < status.wanted_seconds:
+        summary += f" (logind's limit; {seconds(status.wanted_seconds)} wanted)"
+    return State.PROTECTED, summary + ("" if status.api == "ok" else "; no API server")

@@ -1,0 +1,1 @@
+"""Turn commands, notices and SIGTERM into requests."""

@@ -1,0 +1,95 @@
+"""Turn the clouds' warnings into requests for a drain, and call those off when they lapse."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import Callable
+
+import aiohttp
+
+from agent.core.modes import Mode, Request
+from agent.core.requests import Intent, Trigger
+from agent.core.settings import Settings
+from agent.daemon.requests.coordinator import DrainCoordinator
+from agent.daemon.returning.way_back import WayBack
+from agent.notices.metadata import Metadata, MetadataError, Notice, Reader
+from agent.system.waiting import now
+from agent.system.warn_once import WarnOnce
+
+POLL = 1.0
+EARLY = 3600.0  # this long before its time, a notice begins a drain that keeps the budgets
+MARGIN = 5.0  # for clocks that differ; at most a tenth of the time left
+LEAST = 5.0  # what a drain gets if the notice's time has all but come
+LINGER = 30.0  # a host that is still up this long after the notice's time is put back
+_LONGEST_PAUSE = 10.0
+
+
+class NoticeWatcher:
+    def __init__(
+        self, coordinator: DrainCoordinator, way_back: WayBack, settings: Callable[[], Settings]
+    ) -> None:
+        self._coordinator, self._way_back, self._settings = coordinator, way_back, settings
+        self._found: dict[Reader, list[Notice] | None] = {}  # None until it has answered
+        self._unsure_until = now() + settings().wanted + MARGIN + LINGER
+        # For each notice and urgency, how often root had resumed by then. A later resume wins.
+        self._acted_on: dict[tuple[Notice | None, bool], int] = {}
+
+    async def follow(self, sources: dict[str, str]) -> None:
+        """Runs until it is cancelled."""
+        async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as group:
+            for name, endpoint in sources.items():
+                adapter = importlib.import_module(f"agent.notices.{name}")
+                for reader in adapter.readers(Metadata(session, endpoint)):
+                    self._found[reader] = None
+                    group.create_task(self._keep_reading(name, reader))
+            while True:
+                self._act()
+                await asyncio.sleep(POLL)
+
+    async def _keep_reading(self, name: str, reader: Reader) -> None:
+        warning = WarnOnce()
+        while True:
+            try:
+                self._found[reader] = await reader()
+            except MetadataError as error:
+                # What it said last still stands: an outage is no withdrawal.
+                warning.report(f"Cannot read the notices of {name}: {error}")
+                await asyncio.sleep(min(error.retry_after, _LONGEST_PAUSE) or POLL)
+            else:
+                warning.clear(f"The notices of {name} can be read again")
+                self._act()
+                await asyncio.sleep(POLL)
+
+    def _act(self) -> None:
+        coordinator, settings = self._coordinator, self._settings()
+        standing = [notice for found in self._found.values() for notice in found or ()]
+        near = [each for each in standing if -LINGER < each.due - time.time() <= EARLY]
+        notice = min(near, key=lambda each: each.due, default=None)
+        left = notice.due - time.time() if notice else EARLY
+        urgent = bool(notice) and left <= settings.wanted + MARGIN
+        # A source that has not answered since the agent started may still have its notice. By
+        # `_unsure_until`, the time of one that had begun a full drain has passed in any case.
+        sure = None not in self._found.values() or now() > self._unsure_until
+        drain = coordinator.active
+        if sure and drain and not (urgent if drain.stops_all_pods else notice):
+            coordinator.withdraw(Trigger.NOTICE, "the notice was withdrawn, or its time has passed")
+        self._acted_on = {
+            (each, was_urgent): resumes
+            for (each, was_urgent), resumes in self._acted_on.items()
+            if each in near and urgent >= was_urgent
+        }
+        key, last = (notice, urgent), coordinator.last
+        overruled = self._acted_on.get(key, coordinator.resumes) != coordinator.resumes
+        wanted = settings.enabled and (urgent or settings.evict) and not overruled
+        # If its own drain has failed, another would only fail too.
+        displaced = key not in self._acted_on or (last and last.state.trigger is not Trigger.NOTICE)
+        self._way_back.notice_stands = bool(notice and wanted and displaced)
+        if not (notice and self._way_back.notice_stands):
+            return
+        # An early notice has the time to let the request before it finish its way back.
+        is_free = not coordinator.active and (urgent or not coordinator.record)
+        if is_free or key not in self._acted_on:
+            self._acted_on[key], self._way_back.notice_stands = coordinator.resumes, False
+            limit = max(left - min(MARGIN, left / 10), min(LEAST, settings.wanted))
+            mode, limit = (Mode.NOTICE, limit) if urgent else (Mode.EARLY_NOTICE, left)
+            coordinator.submit(Request(mode, Trigger.NOTICE, limit, Intent(notice.reason)))

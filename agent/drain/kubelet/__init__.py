@@ -1,0 +1,1 @@
+"""Pause, stop and start the kubelet."""

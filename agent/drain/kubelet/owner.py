@@ -1,0 +1,112 @@
+"""Pause, stop and start the kubelet, and keep a record of it. A pod's task never does so."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from agent.core.errors import HostError
+from agent.core.events import Kind
+from agent.core.phases import KubeletState, Phase
+from agent.core.record import Record
+from agent.drain.ports import Kubelet, Progress
+from agent.system.waiting import now, until_deadline
+
+LOOK_EVERY = 0.25  # a restarted kubelet takes seconds before it touches a container
+PAUSE_WAIT = 0.5
+
+log = structlog.get_logger()
+
+
+class KubeletOwner:
+    """It records each intent before it acts, so that a crash cannot leave the kubelet down.
+
+    It keeps no state of its own: systemd or root can restart the kubelet at any time.
+    """
+
+    def __init__(self, kubelet: Kubelet, progress: Progress, record: Record) -> None:
+        self._kubelet, self._progress, self._record = kubelet, progress, record
+
+    async def is_running(self) -> bool:
+        if (seen := self._kubelet.observe()) is not KubeletState.STOPPED:
+            return seen is KubeletState.RUNNING
+        # A kubelet whose process has an unusual name is known only by its unit.
+        state = await self._unit_state()
+        return state == "active" or (state is None and not self._record.state.restart_kubelet)
+
+    def is_silenced(self) -> bool:
+        """Whether the agent has paused or stopped it."""
+        return self._record.state.restart_kubelet
+
+    def can_pause(self) -> bool:
+        return self._kubelet.can_pause()
+
+    async def pause(self) -> bool:
+        """Whether it is now paused. If not, call `end_pause`."""
+        self._record.state.restart_kubelet = True
+        self._progress.note(self._record)
+        with contextlib.suppress(HostError):
+            self._kubelet.pause()
+            return await until_deadline(now() + PAUSE_WAIT, self._seen_paused())
+        return False
+
+    def end_pause(self) -> None:
+        """End the moving phase, if that is the phase."""
+        if self._record.state.phase is Phase.MOVING:
+            self._unpause()
+            self._record.state.enter(Phase.EVICTING)
+            self._progress.note(self._record)
+
+    async def stop(self) -> None:
+        state = self._record.state
+        if state.kubelet_stopped_at is None:
+            present = self._kubelet.observe() is not KubeletState.STOPPED
+            unit_state = "active" if present else await self._unit_state()
+            state.restart_kubelet |= unit_state not in ("inactive", "failed", None)
+            state.kubelet_stopped_at = now()
+            if unit_state is None:
+                message = "Found no kubelet to stop, and could not ask systemd for one"
+                log.warning(message, kind=Kind.DEGRADED)
+                return
+        # After a crash the agent finds a pause by looking, but a stop only by this record.
+        only_pause = not self._progress.note(self._record) and not state.shutting_down
+        try:
+            log.info(await self._kubelet.stop(only_pause=only_pause), kind=Kind.KUBELET_STOPPED)
+        except HostError as error:
+            message = f"Could not stop the kubelet, so it may restart containers: {error}"
+            log.warning(message, kind=Kind.DEGRADED)
+
+    async def keep_stopped(self) -> None:
+        """Runs until it is cancelled."""
+        interval = LOOK_EVERY
+        while True:
+            await asyncio.sleep(interval)
+            if self._kubelet.observe() is KubeletState.RUNNING:
+                log.warning("The kubelet runs again, so stopping it again", kind=Kind.DEGRADED)
+                self._record.state.restart_kubelet = True
+                await self.stop()
+                # One that cannot be stopped must not fill the log.
+                interval *= 2 if self._kubelet.observe() is KubeletState.RUNNING else 1
+
+    async def start(self) -> None:
+        """Undo a pause or a stop. Raises HostError, and can be tried again."""
+        state = self._record.state
+        if state.restart_kubelet:
+            await self._kubelet.start(afresh=state.unmounted)
+            state.restart_kubelet = state.unmounted = False
+            state.kubelet_stopped_at = None
+            log.info("Started the kubelet again", kind=Kind.NODE_RETURNED)
+
+    def _unpause(self) -> None:
+        with contextlib.suppress(HostError):  # the node's return then tries again
+            self._kubelet.unpause()
+            self._record.state.restart_kubelet = False
+
+    async def _seen_paused(self) -> None:
+        while self._kubelet.observe() is not KubeletState.PAUSED:
+            await asyncio.sleep(0.005)
+
+    async def _unit_state(self) -> str | None:
+        with contextlib.suppress(HostError):
+            return await self._kubelet.unit_state()
+        return None

@@ -1,0 +1,1 @@
+"""Evict or stop the pods of one step."""

@@ -1,0 +1,211 @@
+"""Evict a pod within its disruption budget, and see that the kubelet really ends it."""
+
+import asyncio
+import enum
+
+from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
+from agent.core.events import Kind
+from agent.core.phases import Phase
+from agent.core.plan import Method
+from agent.core.record import Override
+from agent.drain.api import Request
+from agent.drain.context import PodTermination
+from agent.drain.pods.stop import AFTER_HOOK, all_exited, running, stop_in_place, terminate
+from agent.drain.replacements.waiting import (
+    has_to_wait,
+    hold_kubelet,
+    wait_for_replacement,
+    wait_out_pause,
+)
+from agent.drain.steps.pending import set_grace
+from agent.system.waiting import first_done, now, sleep_until, until_deadline
+
+_WATCH_LAG = 1.0
+_SLOW_ANSWER = 6.0  # within a step's allowance for latency, so that it costs the pod no grace
+_MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer exists
+
+
+class _Ending(enum.Enum):
+    BY_KUBELET = enum.auto()
+    KUBELET_NEVER_HEARD = enum.auto()
+    OVERDUE = enum.auto()
+
+
+async def evict_through_kubelet(task: PodTermination) -> bool:
+    """Whether the pod has stopped. If not, it is for the in-place phase to stop."""
+    # An eviction that times out may still be accepted, and the kubelet then sends SIGTERM.
+    task.route_through_runtime()
+    drain, uid, was_paused = task.drain, task.entry.uid, task.drain.pause.active
+    if not drain.pause.is_held_by(uid):
+        await wait_out_pause(task)
+    try:
+        if not task.entry.deleted and not await _try_to_evict(task):
+            return False
+        if drain.pause.is_held_by(uid):
+            await wait_for_replacement(task)
+    finally:
+        was_paused |= drain.pause.active
+        drain.pause.release(uid)
+    if not await wait_out_pause(task):
+        task.begin("evicted, and stopping while the kubelet is paused")
+        await terminate(task, task.entry.began_at or now())
+        return True
+    if was_paused and drain.state.stops_all_pods and drain.api.lost:
+        return False  # the kubelet may never hear of the eviction
+    task.begin("evicted")
+    ending = await first_done(_ended_by_kubelet(task), _never_heard(task), _overdue(task))
+    if ending is _Ending.OVERDUE:
+        # The runtime signals a container only once, so taking over early does no harm.
+        task.entry.kubelet_overdue = True
+        await terminate(task, now(), hooks=False)
+    return ending is not _Ending.KUBELET_NEVER_HEARD
+
+
+async def evict_and_stop_in_place(task: PodTermination) -> bool:
+    """With the kubelet stopped, an eviction only starts the pod's replacement."""
+    entry, kubelet_may_have_signalled = task.entry, task.entry.may_be_signalled
+    if task.pod.in_api and not entry.deleted and task.is_going():
+        # Somebody deleted it while the kubelet ran, or the agent did so just before a crash.
+        task.route_through_runtime()
+    wanted = task.step.method(task.pod) is entry.method is Method.EVICT
+    if wanted and not entry.deleted:
+        await _try_to_evict(task)
+    if not entry.deleted:
+        entry.method = Method.STOP
+        if task.step.method(task.pod) is Method.EVICT and not task.step.critical:
+            entry.add_remark("it could not be evicted, so it was stopped in place")
+    elif not kubelet_may_have_signalled:
+        await wait_for_replacement(task)
+    await stop_in_place(task)
+    return True
+
+
+async def send_eviction(task: PodTermination) -> None:
+    """One request, with no waiting for a budget."""
+    drain, entry = task.drain, task.entry
+    if task.pod.persistent and not entry.volumes:
+        entry.volumes = drain.ports.volumes.attachments(task.pod)
+        task.save()
+    await _send_deletion(task, lambda: drain.ports.cluster.evict(task.pod, entry.grace))
+
+
+async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
+    drain, entry, asked_at = task.drain, task.entry, now()
+    await drain.api.call(request)
+    if entry.may_be_signalled and drain.state.phase is Phase.EVICTING:
+        # The kubelet may hear of it long before a slow answer gets back here.
+        entry.began_at = entry.began_at or asked_at
+    entry.deleted = True
+    task.save()
+
+
+async def _try_to_evict(task: PodTermination) -> bool:
+    """Whether the pod's deletion was accepted. Without `--all`, a failure is raised."""
+    drain, window, entry = task.drain, task.window, task.entry
+    patience_at = window.patience_at(entry.grace)
+    # Past this moment, what is left of the step is better spent on stopping the pod in place.
+    last_try_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
+    least = min(1, (window.kill_at - now()) / 2) if drain.state.stops_all_pods else 1
+    try:
+        if not await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at)):
+            raise ApiError("the API server did not answer in time")
+    except ApiError as error:
+        if not drain.state.stops_all_pods:
+            raise
+        if not drain.api.lost:  # or else it is tried again in the next phase
+            task.warn(Kind.DEGRADED, f"could not be evicted, so it stops in place: {error}")
+            entry.method = Method.STOP
+            task.save()
+        return False
+    finally:
+        entry.refusal = ""
+    entry.deleted = True
+    task.save()
+    return True
+
+
+async def _delete(task: PodTermination, patience_at: float) -> None:
+    api, cluster, pod = task.drain.api, task.drain.ports.cluster, task.pod
+    try:
+        if not (refusal := await _evict_patiently(task, patience_at)):
+            return
+        if pod.migrates:
+            raise ApiError(f"its virtual machine did not migrate in time: {refusal}")
+        task.warn(Kind.BUDGET_OVERRIDDEN, f"no time is left to wait, so deleting it: {refusal}")
+        task.entry.overridden = Override.BUDGET if refusal.by_budget else Override.WEBHOOK
+        task.save()
+        await api.attempt("mark a pod as disrupted", lambda: cluster.mark_disrupted(pod))
+        await hold_kubelet(task.drain, [task])
+        await _send_deletion(task, lambda: cluster.delete(pod, task.entry.grace))
+    except ApiRefusedError as error:
+        maybe_gone = error.status in _MAYBE_GONE
+        if not (maybe_gone and await until_deadline(now() + _WATCH_LAG, _seen_going(task))):
+            raise
+
+
+async def _evict_patiently(task: PodTermination, patience_at: float) -> EvictionRefusedError | None:
+    """Returns the refusal that still stands at `patience_at`, if one does."""
+    window, entry, retries = task.window, task.entry, task.drain.retries
+    source = ""
+    while not task.is_going():
+        try:
+            await _offer_eviction(task)
+        except ApiError as refusal:
+            task.drain.pause.release(entry.uid)  # the other pods must not wait for a budget
+            # A request that can wait also waits out a server that is lost or failing.
+            if not (isinstance(refusal, EvictionRefusedError) or task.drain.keeps_budgets):
+                raise
+            if now() >= patience_at and isinstance(refusal, EvictionRefusedError):
+                return refusal
+            if not entry.refusal:
+                task.warn(Kind.BUDGET_WAITING, f"eviction refused, so waiting: {refusal}")
+            entry.refusal = refusal.message
+            source = refusal.source if isinstance(refusal, EvictionRefusedError) else "the server"
+        else:
+            if source:
+                retries.allowed(source)
+            return None
+        await until_deadline(patience_at, retries.wait_for_turn(source))
+        waited = min(now(), patience_at) - window.opened_at
+        if (fits := task.step.grace(task.pod, window.left - waited)) < entry.grace:
+            set_grace(task.drain, task.step, task.pod, entry, fits)
+        window.charge_to_budget(waited + entry.grace)
+    if task.pod.persistent and not entry.volumes:
+        entry.volumes = task.drain.ports.volumes.attachments(task.pod)
+    return None
+
+
+async def _offer_eviction(task: PodTermination) -> None:
+    drain = task.drain
+    if task.entry.refusal and has_to_wait(task) and not drain.pause.active:
+        # A wait can last hours, so the kubelet is paused only once the budget seems to allow it.
+        await drain.api.call(lambda: drain.ports.cluster.try_eviction(task.pod))
+    await hold_kubelet(drain, [task])
+    await send_eviction(task)
+
+
+async def _ended_by_kubelet(task: PodTermination) -> _Ending:
+    while containers := await running(task):
+        await all_exited(task, containers)
+    return _Ending.BY_KUBELET
+
+
+async def _never_heard(task: PodTermination) -> _Ending:
+    """Ends if the API is lost before our watch shows the deletion: the kubelet's will not have."""
+    if task.drain.state.stops_all_pods and not task.is_going():
+        try:
+            await task.drain.api.call(lambda: _seen_going(task))
+        except ApiError:
+            return _Ending.KUBELET_NEVER_HEARD
+    return await asyncio.Future[_Ending]()  # nothing ever completes it
+
+
+async def _overdue(task: PodTermination) -> _Ending:
+    due_at = (task.entry.began_at or now()) + task.entry.grace + AFTER_HOOK
+    await sleep_until(min(due_at, task.window.kill_at - 1))
+    return _Ending.OVERDUE
+
+
+async def _seen_going(task: PodTermination) -> None:
+    while not task.is_going():
+        await task.drain.ports.watch.changed(task.pod.uid)

@@ -1,0 +1,132 @@
+"""Free what a stopped pod still holds, so that its successor can start on another node.
+
+That is its mounts, its volumes' entries in the Node's `volumesInUse`, its Job's wait for an exit
+status, and its own object.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import structlog
+
+from agent.core.errors import ApiError, ApiRefusedError, ContainerError, HostError
+from agent.core.events import Kind
+from agent.core.plan import Step
+from agent.core.record import Outcome, PodEntry
+from agent.core.text import some_of
+from agent.drain.context import Drain, PodTermination
+from agent.system.waiting import now, until_deadline
+
+KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
+_MOUNT_POLL = 0.1
+_NODE_POLL = 0.5
+
+log = structlog.get_logger()
+
+
+async def unmount_volumes(task: PodTermination) -> bool:
+    """False leaves it to the in-place phase. If it fails, the pod is named and the step goes on."""
+    drain, window, volumes = task.drain, task.window, task.drain.ports.volumes
+    if not task.pod.persistent or task.entry.volume_stuck:
+        return True
+    try:
+        if not await volumes.mounted(task.pod):
+            return True
+        if drain.kubelet_is_working:  # its unmount goes through the storage driver
+            if drain.state.stops_all_pods and window.is_nearly_over(now()):
+                return False  # the kubelet has had no time to unmount, so nothing is stuck yet
+            await until_deadline(window.kill_at, _unmounted_by_kubelet(task))
+        else:
+            drain.state.unmounted = True
+            drain.save()
+            await volumes.unmount(task.pod, window.closes_at - now())
+        window.charge_to_budget(now() - window.opened_at)
+        if stuck := await volumes.mounted(task.pod):
+            raise HostError(", ".join(stuck))
+    except (HostError, OSError) as error:
+        task.entry.volume_stuck = True
+        task.save()
+        task.warn(Kind.VOLUME_STUCK, f"leaving a volume mounted: {error}")
+    return True
+
+
+async def _unmounted_by_kubelet(task: PodTermination) -> None:
+    while await task.drain.ports.volumes.mounted(task.pod):
+        await asyncio.sleep(_MOUNT_POLL)
+
+
+async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until: float) -> None:
+    """Let the kubelet tell the cluster what only it can, of the pods that have been evicted.
+
+    A volume in `volumesInUse` cannot attach elsewhere for six minutes, and a Job whose pod has no
+    exit status cannot tell success from failure.
+    """
+    ended = {uid for uid, entry in drain.record.pods.items() if entry.ended_at}
+    running = (pod for step in pending for pod in step.pods if pod.local_uid not in ended)
+    writers = (pod for pod in running if pod.persistent)
+    shared = {volume for pod in writers for volume in drain.ports.volumes.attachments(pod)}
+    evicted = [
+        entry
+        for entry in drain.record.pods.values()
+        if entry.deleted and entry.outcome is not Outcome.UNKNOWN and not entry.volume_stuck
+    ]
+    # A kubelet that did not end a pod may never report on it, so those get only a short wait.
+    dependable = [entry for entry in evicted if not entry.kubelet_overdue]
+    with contextlib.suppress(ApiError):
+        if await _unreported(drain, evicted, shared, min(until, now() + KUBELET_REPORTS)):
+            await _unreported(drain, dependable, shared, until)
+            if missing := await _unreported(drain, evicted, shared, now()):
+                log.warning(
+                    f"The kubelet has not released {some_of(missing)}, so a successor may be slow",
+                    kind=Kind.VOLUME_STUCK,
+                )
+
+
+async def _unreported(
+    drain: Drain, entries: list[PodEntry], shared: set[str], until: float
+) -> list[str]:
+    """The volumes and Jobs' pods that the kubelet has still not reported on at `until`."""
+    volumes = {volume for entry in entries for volume in entry.volumes} - shared - drain.released
+
+    def jobs() -> list[str]:
+        pods = (drain.ports.watch.pods.get(entry.uid) for entry in entries)
+        return [
+            pod.ref for pod in pods if pod and pod.controller == "Job" and not pod.status.finished
+        ]
+
+    async def poll() -> None:
+        while volumes or jobs():
+            # This is asked for Jobs too, since a watch can be silent on a server that is lost.
+            in_use = await drain.api.call(drain.ports.cluster.volumes_in_use)
+            drain.released |= volumes - in_use
+            volumes.intersection_update(in_use)
+            await asyncio.sleep(_NODE_POLL if volumes or jobs() else 0)
+
+    if now() < until:
+        await until_deadline(until, poll())
+    return [*sorted(volumes), *jobs()]
+
+
+def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
+    """With the kubelet stopped, nothing else would. A StatefulSet's successor waits for this."""
+    pod = drain.ports.watch.pods.get(entry.uid)
+    stopped = entry.ended_at and entry.outcome is not Outcome.UNKNOWN and not entry.volume_stuck
+    if not (pod and entry.deleted and stopped) or pod.migrates:
+        return
+
+    async def remove() -> None:
+        # The kubelet may have removed it meanwhile, and a node is then told 403.
+        try:
+            await drain.ports.cluster.delete(pod, 0)
+        except ApiRefusedError as error:
+            if error.status != 403:
+                raise
+
+    async def check_and_remove() -> None:
+        with contextlib.suppress(ContainerError, HostError):
+            mounted = pod.persistent and await drain.ports.volumes.mounted(pod)
+            if not mounted and not await drain.ports.runtime.running(pod):
+                drain.api.update("remove an evicted pod", remove)
+
+    drain.background.start("check on an evicted pod", check_and_remove())

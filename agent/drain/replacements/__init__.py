@@ -1,0 +1,1 @@
+"""Make before break: keep an evicted pod serving until another node does."""

@@ -1,0 +1,1 @@
+"""Go through the plan's steps, and keep their record."""

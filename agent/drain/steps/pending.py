@@ -1,0 +1,231 @@
+"""The steps that are still to run, and the record and the clock of the one that is running."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import structlog
+
+from agent.core.errors import ContainerError
+from agent.core.events import Kind
+from agent.core.plan import LONG_FLOOR, Method, Step, make_plan
+from agent.core.pods import Pod, join_pod_lists, with_api_relay
+from agent.core.record import Outcome, PodEntry, StepEntry
+from agent.core.requests import WORDING
+from agent.core.text import count
+from agent.core.timetable import Timetable, Window
+from agent.drain.context import Drain, PodTermination
+from agent.system.waiting import now, until_deadline
+
+_BRIEF_LOOK, _GLANCE = 0.25, 0.02
+
+log = structlog.get_logger()
+
+
+class PendingSteps:
+    """The plan, made again whenever a pod arrives, less the pods that are finished with."""
+
+    def __init__(self, drain: Drain) -> None:
+        self._drain = drain
+        self._from_api = dict(drain.ports.watch.pods)
+        self._from_runtime: dict[str, Pod] = {}
+        self._api_relay = drain.ports.api_relay(self._from_api.values())
+        self._late: set[str] = set()
+        self._checked_stopped: set[str] = set()
+        self.runtime_answered = self._runtime_failed = self._runtime_hung = False
+        self._make_plan()
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable(self._drain.state, self.plan)
+
+    def admit_arrivals(self) -> None:
+        """Pods that came before the cordon are not late, and can be evicted like any other."""
+        pods = self._from_api | self._drain.ports.watch.pods
+        if pods != self._from_api:  # on a full node, planning delays the first eviction
+            self._from_api = pods
+            self._make_plan()
+
+    async def look_again(self) -> None:
+        """Take in the pods that have arrived, and those that only the runtime knows of."""
+        drain, watch = self._drain, self._drain.ports.watch
+        if not drain.state.stops_all_pods:
+            return
+        if arrived := {uid: pod for uid, pod in watch.pods.items() if uid not in self._from_api}:
+            # A late pod may be a replacement that got past the cordon: evicting it would loop.
+            self._late |= arrived.keys()
+            self._from_api |= arrived
+            self._make_plan()
+        # With a fresh list, nothing should delay the first step.
+        if drain.record.steps or not (watch.live and self.plan.steps):
+            if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
+                self._runtime_hung = True
+            await self._reopen_restarted()
+
+    def steps(self) -> list[Step]:
+        """In order. The evictions that the kubelet is to carry out come first."""
+        evicting = self.evicting_steps()
+        if not self._drain.state.stops_all_pods:
+            return evicting
+        elsewhere = {pod.local_uid for step in evicting for pod in step.pods}
+        in_place = []
+        for step in self._unfinished():
+            if pods := tuple(pod for pod in step.pods if pod.local_uid not in elsewhere):
+                used = len(pods) < len(step.pods) or self._has_run(step)
+                in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
+        return evicting + in_place
+
+    def evicting_steps(self) -> list[Step]:
+        drain = self._drain
+
+        def evicts(step: Step, pod: Pod) -> bool:
+            entry = drain.record.pods.get(pod.local_uid)
+            deferred = pod.local_uid in drain.stages or (entry and entry.method is Method.STOP)
+            return step.method(pod) is Method.EVICT and not step.critical and not deferred
+
+        if drain.state.stops_all_pods and not drain.kubelet_is_working:
+            return []
+        halves = (
+            replace(step, pods=tuple(pod for pod in step.pods if evicts(step, pod)))
+            for step in self._unfinished()
+        )
+        return [step for step in halves if step.pods]
+
+    def _unfinished(self) -> Iterator[Step]:
+        for step in self.plan.steps:
+            if pods := tuple(p for p in step.pods if not self._drain.is_finished_with(p.local_uid)):
+                yield replace(step, pods=pods)
+
+    def _has_run(self, step: Step) -> bool:
+        return any(each.title == step.title and each.ended_at for each in self._drain.record.steps)
+
+    def _guarantee(self, step: Step, used: bool) -> float:
+        """Pods that come after their step has had its time still get a floor."""
+        most = step.most if step.to_evict and not step.critical else step.guarantee
+        floor = min(most, LONG_FLOOR * self.plan.scale)
+        return floor if used else max(floor, step.guarantee)
+
+    def _make_plan(self) -> None:
+        drain = self._drain
+        joined = join_pod_lists(self._from_api.values(), self._from_runtime.values())
+        self.pods = with_api_relay(joined, self._api_relay)
+        self.plan = make_plan(self.pods, drain.settings, drain.state.plan_limit, self._late)
+
+    def _runtime_due_at(self) -> float:
+        """A runtime that hangs must not cost the waiting steps their time."""
+        if not (steps := self.steps()):
+            return math.inf
+        if self._runtime_failed or self._runtime_hung:
+            return now() + _GLANCE  # a listing goes on meanwhile, and serves the next look
+        return max(now() + _BRIEF_LOOK, self.timetable.slack_until(steps))
+
+    async def _ask_runtime(self) -> None:
+        # Mirror pods are left out, since their sandboxes have to vouch for them.
+        known = {uid for uid, pod in self._from_api.items() if not pod.static}
+        try:
+            found = await self._drain.ports.runtime.pods(known | self._from_runtime.keys())
+        except ContainerError as error:
+            if not self._runtime_failed:
+                self._runtime_failed = True
+                message = f"Pods that only the runtime knows of will be missed: {error}"
+                log.warning(message, kind=Kind.DEGRADED)
+            return
+        self.runtime_answered = True
+        if found:
+            self._from_runtime |= {pod.local_uid: pod for pod in found}
+            self._make_plan()
+
+    async def _reopen_restarted(self) -> None:
+        """A pod that was still starting can get a container after it seemed to have stopped."""
+        drain = self._drain
+        if drain.kubelet_is_working:
+            return
+        for pod in self.pods:
+            uid = pod.local_uid
+            if not drain.is_finished_with(uid) or uid in self._checked_stopped:
+                continue
+            self._checked_stopped.add(uid)
+            entry = drain.record.pods[uid]
+            if entry.deleted and not pod.status.ready and entry.outcome is not Outcome.UNKNOWN:
+                with contextlib.suppress(ContainerError):
+                    if await drain.ports.runtime.running(pod):
+                        entry.ended_at, entry.outcome = None, Outcome.UNKNOWN
+                        drain.save(entry)
+                        del drain.stages[uid]
+
+
+@contextlib.contextmanager
+def running_step(
+    drain: Drain, timetable: Timetable, step: Step, later: Sequence[Step]
+) -> Iterator[list[PodTermination]]:
+    """Put the step on record, give each of its pods a grace period, and count the time spent."""
+    record, state = drain.record, drain.state
+    entries = [record.pods.get(pod.local_uid) for pod in step.pods]
+    if all(entry and entry.ended_at for entry in entries):
+        # They stopped before the agent restarted, but their volumes may still be mounted.
+        index = max(entry.step for entry in entries if entry)
+    else:
+        index = _open_step(drain, step)
+    own = record.steps[index]
+    opened_at = max(own.started_at, state.shortened_at)
+    window = timetable.window(step, later, opened_at, now())
+    yield [
+        PodTermination(drain, step, window, pod, entry_for(drain, step, index, window, pod))
+        for pod in step.pods
+    ]
+    if own.ended_at is None:
+        own.ended_at = now()
+        state.spent += min(window.used, own.ended_at - opened_at)
+        if not any(entry.step == index and entry.ended_at for entry in record.pods.values()):
+            record.steps.pop()  # all its pods were deferred, and will show in their next step
+        drain.ports.progress.checkpoint(record)
+
+
+def entry_for(drain: Drain, step: Step, index: int, window: Window, pod: Pod) -> PodEntry:
+    """The pod's entry, with a grace period that fits the window."""
+    grace = step.grace(pod, window.left)
+    if not (entry := drain.record.pods.get(pod.local_uid)):
+        names = (pod.local_uid, pod.namespace, pod.name)
+        entry = PodEntry(*names, step.role, step.method(pod), index, grace, "")
+        drain.record.pods[pod.local_uid] = entry
+    if entry.ended_at is None:
+        entry.step = index
+        if entry.began_at is not None:
+            grace = min(entry.grace, grace + max(0, math.floor(window.opened_at - entry.began_at)))
+        if grace != entry.grace or not entry.limited_by:
+            set_grace(drain, step, pod, entry, grace)
+        window.charge_to_budget(entry.grace)
+    return entry
+
+
+def set_grace(drain: Drain, step: Step, pod: Pod, entry: PodEntry, grace: int) -> None:
+    entry.grace = grace
+    if pod.grace is not None and grace >= pod.grace:
+        entry.limited_by = "the pod's terminationGracePeriodSeconds"
+    elif drain.scale < 1:
+        entry.limited_by = WORDING[drain.state.trigger].limit
+    else:
+        entry.limited_by = step.band.setting
+
+
+def _open_step(drain: Drain, step: Step) -> int:
+    steps = drain.record.steps
+    # A restarted agent goes on with the step that was open.
+    still_open = steps[-1] if steps and steps[-1].ended_at is None else None
+    title, taken = step.title, {entry.title for entry in steps if entry is not still_open}
+    if title in taken:
+        # These pods were deferred by the evicting phase, or came after their step had run.
+        title += ", in place" if step.to_evict and not step.critical else ", continued"
+        repeats = sum(other.startswith(title) for other in taken)
+        title += f" ({repeats + 1})" if repeats else ""
+    if not still_open or still_open.title != title:
+        if still_open:
+            still_open.ended_at = now()
+        steps.append(StepEntry(title, now()))
+        drain.save()
+        message = f"Step {len(steps)}: {title} ({count(len(step.pods), 'pod')})"
+        if message != drain.step_message:  # a crowd's step opens again, to stop it in place
+            log.info(message, kind=Kind.STEP_STARTED, step=len(steps))
+        drain.step_message = message
+    return len(steps) - 1

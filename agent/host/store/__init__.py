@@ -1,0 +1,1 @@
+"""What the agent stores, and in what form."""

@@ -1,0 +1,73 @@
+"""The stored form: JSON with a format's number. Whatever a release has written must still open."""
+
+import json
+from typing import Any, TypeVar
+
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from agent.core.phases import Phase
+from agent.core.record import PRESUMED, STUCK, DrainState, Override, PodEntry, Record, Result
+
+FORMAT = 1
+UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, cattrs.BaseValidationError)
+
+T = TypeVar("T")
+
+
+def _with_phase(stored: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1.0 stored no phase, but its other fields show which one it was in."""
+    if "phase" in stored:
+        return stored
+    phase = Phase.ANNOUNCING if stored["kubelet_stopped_at"] is None else Phase.STOPPING
+    if stored["result"] != Result.RUNNING:
+        phase = Phase.DRAINED
+    return stored | {"phase": Phase.RETURNING if stored["returned"] else phase}
+
+
+def _with_facts(stored: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases kept a pod's facts only as parts of its note."""
+    if "presumed" in stored:
+        return stored
+    parts = str(stored["note"]).split("; ")
+    overrides = {each.describe(): each for each in Override}
+    return stored | {
+        "overridden": next((overrides[part] for part in parts if part in overrides), None),
+        "presumed": PRESUMED in parts,
+        "volume_stuck": STUCK in parts,
+        "note": "; ".join(part for part in parts if part not in {*overrides, PRESUMED, STUCK}),
+        # Release 0.1.0 sent each deleted pod through the runtime.
+        "via_runtime": stored.get("via_runtime", stored["deleted"]),
+    }
+
+
+_converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted})
+
+
+def _register(kind: type, complete: Any, **stored_names: str) -> None:
+    """`complete` adds what an earlier release left out."""
+    names: Any = {name: override(rename=stored) for name, stored in stored_names.items()}
+    read: Any = make_dict_structure_fn(kind, _converter, **names)
+    _converter.register_structure_hook(kind, lambda stored, _: read(complete(stored), kind))
+    _converter.register_unstructure_hook(kind, make_dict_unstructure_fn(kind, _converter, **names))
+
+
+_register(
+    DrainState,
+    _with_phase,
+    stops_all_pods="whole",
+    pre_hooks_started="prepared",
+    post_hooks_started="concluded",
+    lifts_stay_mark="undo_all",
+)
+_register(PodEntry, _with_facts, may_be_signalled="via_runtime", remark="note")
+_register(Record, dict, state="head")
+
+
+def encode(fields: dict[str, object]) -> bytes:
+    return json.dumps({"version": FORMAT, **_converter.unstructure(fields)}).encode()
+
+
+def decode(stored: object, kind: type[T]) -> T:
+    """Raises one of UNREADABLE."""
+    return _converter.structure(stored, kind)

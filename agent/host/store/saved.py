@@ -1,0 +1,110 @@
+"""What the agent keeps across boots, under /var/lib."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent.core.errors import HostError
+from agent.core.layout import Layout
+from agent.core.pods import Pod, PodStatus
+from agent.core.record import Record
+from agent.core.settings import Settings
+from agent.host.files import Writer, unreadable, write_atomically
+from agent.host.store.encoding import FORMAT, UNREADABLE, decode, encode
+
+REPORTS_KEPT = 20
+
+T = TypeVar("T")
+
+
+class Store:
+    """A `load_` gives None for a missing file, and raises for an unusable one."""
+
+    def __init__(self, folder: Path, writer: Writer) -> None:
+        self._pods = folder / "pods.json"
+        self._layout = folder / "kubelet.json"
+        self._settings = folder / "settings.json"
+        self._reports = folder / "reports"
+        self._writer = writer
+        self._on_disk: dict[Path, object] = {}
+
+    def load_pods(self) -> list[Pod] | None:
+        return self._load(self._pods, "pods", list[Pod])
+
+    def save_pods(self, pods: Iterable[Pod], labels: frozenset[str]) -> None:
+        """Keeps only what the plan uses, so that other changes cost no write."""
+        trimmed = [
+            replace(
+                pod, status=PodStatus(), labels={k: pod.labels[k] for k in labels & {*pod.labels}}
+            )
+            for pod in sorted(pods, key=lambda pod: pod.uid)
+            if not pod.status.finished
+        ]
+        self._save(self._pods, "pods", trimmed, 0o600)
+
+    def load_layout(self) -> Layout | None:
+        return self._load(self._layout, "layout", Layout)
+
+    def save_layout(self, layout: Layout) -> None:
+        has_password = "@" in layout.https_proxy
+        self._save(self._layout, "layout", layout, 0o600 if has_password else 0o644)
+
+    def load_settings(self) -> Settings | None:
+        """The last good settings that the agent read."""
+        return self._load(self._settings, "settings", Settings)
+
+    def save_settings(self, settings: Settings) -> None:
+        self._save(self._settings, "settings", settings, 0o644)
+
+    def load_last_report(self) -> Record | None:
+        """None also if it cannot be read."""
+        with contextlib.suppress(HostError):
+            return self.load_report(max(self.report_numbers(), default=0))
+        return None
+
+    def report_numbers(self) -> list[int]:
+        """Newest first."""
+        names = (file.stem for file in self._reports.glob("*.json"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def load_report(self, number: int) -> Record | None:
+        return _read(self._report(number), "drain", Record)
+
+    def save_report(self, record: Record) -> None:
+        file, data = self._report(record.state.number), encode({"drain": record})
+
+        def write() -> None:
+            write_atomically(file, data)
+            for number in self.report_numbers()[REPORTS_KEPT:]:
+                self._report(number).unlink(missing_ok=True)
+
+        self._writer.submit(file, write)
+
+    def _report(self, number: int) -> Path:
+        return self._reports / f"{number:06}.json"
+
+    def _load(self, file: Path, key: str, kind: type[T]) -> T | None:
+        self._on_disk[file] = value = _read(file, key, kind)
+        return value
+
+    def _save(self, file: Path, key: str, value: object, mode: int) -> None:
+        if self._on_disk.get(file) != value or file in self._writer.failed:
+            self._on_disk[file] = value
+            self._writer.submit(file, lambda: write_atomically(file, encode({key: value}), mode))
+
+
+def _read(file: Path, key: str, kind: type[T]) -> T | None:
+    try:
+        document: Any = json.loads(file.read_bytes())
+        if document["version"] != FORMAT:
+            raise HostError(f"{file} is in a format that this release does not know")
+        return decode(document[key], kind)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise unreadable(error) from error
+    except UNREADABLE as error:
+        raise HostError(f"{file} is corrupt") from error
