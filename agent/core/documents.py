@@ -109,8 +109,10 @@ class _Loader(yaml.SafeLoader):
         # Merges have not been applied yet, so a key that overrides a merged one is no repeat.
         entries = [(k.value, value) for k, value in node.value if isinstance(k, yaml.ScalarNode)]
         refuse_repeated_keys(key for key, _ in entries)
-        if not isinstance(dict(entries).get("metadata"), yaml.MappingNode):
-            return node
+        metadata = dict(entries).get("metadata")
+        fields = metadata.value if isinstance(metadata, yaml.MappingNode) else []
+        if not any(key.value == "name" for key, _ in fields):
+            return node  # it is not a Kubernetes object
         self.values_since_object = 0
         if self.anchors:  # a later merge may need this object's nodes
             return node
@@ -134,6 +136,8 @@ class _Loader(yaml.SafeLoader):
         return self.construct_yaml_str(node)
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> int:
+        if len(node.value) > 100:  # Python could neither print it nor make a float of it
+            raise ValueError("a number is too long")
         number = self.construct_yaml_int(node)
         if not re.fullmatch(r"[-+]?0\d+|.*:.*", node.value) or abs(number) < 8:
             return number

@@ -203,9 +203,11 @@ def _get(item: Json, path: str, kind: type, default: T) -> Any | T:
         if (value := value.get(key)) is None:
             return default
     if kind is int and isinstance(value, MisleadingNumber | float) and float(value).is_integer():
-        return int(value)
+        value = int(value)
     if type(value) is not kind:
         raise InputError(f"{path} is {reprlib.repr(value)}", f"It must be {_KINDS[kind]}.")
+    if type(value) is int and abs(value) >= 2**63:
+        raise InputError(f"{path} is too large", "It must fit in 64 bits.")
     return value
 
 

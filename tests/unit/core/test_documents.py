@@ -35,6 +35,8 @@ def test_a_no_break_space_within_text_is_kept():
         ("a: !!bool perhaps", "malformed value.*quotes"),
         ("a: !!python/name:os.getcwd", "line 1: not valid YAML"),
         ("a: " + "9" * 5000, "malformed value"),
+        ("a: 0x" + "f" * 5000, "number is too long"),
+        ("a: 0" + "7" * 2000, "number is too long"),
         (b"a: 1\n# gr\xe2ce", "line 2 is not UTF-8 text. Save it as UTF-8"),
         (b"a: \x1b[1m1", "line 1 has a control code"),
         ('{"a": [1, ', "line 1: .*stream end"),
@@ -71,7 +73,7 @@ def test_size_has_a_limit():
 
 
 def test_the_limit_on_values_is_for_each_object():
-    half = "{metadata: {}, args: [" + "x," * (MAX_VALUES_PER_OBJECT // 2) + "]},"
+    half = "{metadata: {name: a}, args: [" + "x," * (MAX_VALUES_PER_OBJECT // 2) + "]},"
     assert len(parse(f"[{half * 3}]")[0]) == 3
 
 

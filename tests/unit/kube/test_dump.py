@@ -87,7 +87,7 @@ def test_bad_json_is_refused_by_its_cause(text, says):
         read(text)
 
 
-@pytest.mark.parametrize("entry", ["a,", "[],", "{a: 1},"])
+@pytest.mark.parametrize("entry", ["a,", "[],", "{a: 1},", "{metadata: {}},"])
 def test_a_2_mb_flow_list_is_refused_before_its_end_is_read(entry):
     with pytest.raises(InputError, match="more than 25,000 YAML values"):
         read("[" + entry * (2_000_000 // len(entry)) + "} a syntax error")

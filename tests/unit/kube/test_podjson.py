@@ -216,6 +216,7 @@ def test_the_node_is_never_guessed(node, told):
         ("items: [{kind: Service, metadata: {name: a}}]", "Services, but no pods"),
         ("items: [{metadata: {name: a}}, 5]", "pod 2: 5 is not a Pod"),
         ("items: 5", "items is 5. It must be a list"),
+        (json.dumps(item(terminationGracePeriodSeconds=10**400)), "Seconds is too large"),
         ("metadata: {}", "it has no metadata.name"),
         ("metadata: web", "metadata is not a mapping"),
         ("{metadata: {name: a}, spec: {priority: '5'}}", "spec.priority is '5'.*no quotes"),
