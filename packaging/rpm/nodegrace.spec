@@ -60,7 +60,7 @@ fi
 %triggerin -- python3, python3.11, python3.12
 #include bytecode.sh
 
-# Another Python needs other bytecode. What is up to date is skipped.
+# A new version of Python needs new bytecode. Files that are up to date are skipped.
 compile_bytecode || true
 
 %preun
@@ -80,7 +80,7 @@ if [ "$1" -eq 0 ]; then
     if systemd_runs; then
         undo_drain
     fi
-    # Last, since the command above may write more. rpm would leave folders that hold any.
+    # This comes last, since the commands above may write bytecode, which rpm would leave behind.
     remove_bytecode || true
 fi
 

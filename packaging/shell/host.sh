@@ -1,4 +1,4 @@
-# False in a chroot, even in one that shares the host's /run.
+# This is false in a chroot, even in one that shares the host's /run.
 systemd_runs() {
     [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot
 }

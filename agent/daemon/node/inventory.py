@@ -13,7 +13,7 @@ from agent.core.roles import labels_used
 from agent.core.settings import Settings
 from agent.daemon.node.adapters import Adapters
 from agent.daemon.services import HostServices
-from agent.host.kubelet.discovery import complete, observe
+from agent.host.kubelet.discovery import fill_in_layout, running_layout
 from agent.kube.watch import PodWatch
 from agent.system.waiting import growing_pauses, now, until_deadline
 from agent.system.warn_once import WarnOnce
@@ -85,10 +85,10 @@ class Inventory:
 
     def _discover(self) -> Layout:
         # The layout is saved, since the kubelet is down if the agent restarts in mid-drain.
-        if seen := observe(self._paths):
+        if seen := running_layout(self._paths):
             self._seen = seen
             self._store.save_layout(seen)
-        return complete(self._paths, self._settings, self._seen)
+        return fill_in_layout(self._paths, self._settings, self._seen)
 
     async def _follow_pods(self) -> None:
         pause, pauses = 0.0, growing_pauses(FIRST_PAUSE, LONGEST_PAUSE)

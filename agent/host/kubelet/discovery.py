@@ -58,16 +58,16 @@ def discover(paths: Paths, settings: Settings, store: Store) -> Layout:
     saved = None
     with contextlib.suppress(NodegraceError):
         saved = store.load_layout()
-    return complete(paths, settings, observe(paths) or saved or Layout())
+    return fill_in_layout(paths, settings, running_layout(paths) or saved or Layout())
 
 
-def observe(paths: Paths) -> Layout | None:
+def running_layout(paths: Paths) -> Layout | None:
     """Return the layout that the running kubelet uses, or None if none runs."""
     process = find_kubelet(paths)
     return _layout_of(paths, process) if process else None
 
 
-def complete(paths: Paths, settings: Settings, seen: Layout) -> Layout:
+def fill_in_layout(paths: Paths, settings: Settings, seen: Layout) -> Layout:
     """Fill in a layout. The settings come first, then `seen`, and then the usual places."""
     wanted = "/etc/systemd/system/multi-user.target.wants/"
     enabled = _first(paths, tuple(f"{wanted}{name}.service" for name in _UNITS))
