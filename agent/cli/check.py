@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import contextlib
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -11,14 +10,12 @@ from agent.checks.questions import QUESTIONS
 from agent.checks.verdict import Status, Verdict, judge
 from agent.cli.main import EXIT_CODES
 from agent.cli.output import print_json, print_table, say, text
-from agent.cli.survey import visit
-from agent.core.errors import NodegraceError, SettingsError
-from agent.core.settings import Settings
+from agent.core.errors import SettingsError
+from agent.daemon.node.adapters import visit
+from agent.daemon.services import HostServices
 from agent.host.config import load_settings
-from agent.host.files import Writer
 from agent.host.mounts.table import Mount, read_mounts
 from agent.host.paths import Paths
-from agent.host.store.saved import Store
 
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", Status.SKIP: "dim"}
 
@@ -45,26 +42,21 @@ def main(arguments: argparse.Namespace) -> int:
 def gather_facts(
     paths: Paths, config: Path | None, mounts: list[Mount] | None = None, *, host_only: bool = False
 ) -> Facts:
+    host = HostServices(paths)
     try:
         facts = Facts(paths, load_settings(paths, config), mounts)
     except SettingsError as error:
-        if config or not (last_good := _last_good_settings(paths)):
+        if config or not (last_good := host.store.load_settings()):
             raise
         facts = Facts(paths, last_good, mounts, settings_error=error)
-    asyncio.run(_gather(facts, host_only=host_only))
+
+    async def look() -> None:
+        async with visit(host, facts.settings) as adapters:
+            client, cri = adapters.client, adapters.runtime.cri
+            await gather(facts, adapters.layout, host.bus, client, cri, host_only=host_only)
+
+    asyncio.run(look())
     return facts
-
-
-def _last_good_settings(paths: Paths) -> Settings | None:
-    with contextlib.suppress(NodegraceError):
-        return Store(paths.state, Writer()).load_settings()
-    return None
-
-
-async def _gather(facts: Facts, *, host_only: bool) -> None:
-    async with visit(facts.paths, facts.settings) as (host, adapters):
-        client, cri = adapters.client, adapters.runtime.cri
-        await gather(facts, adapters.layout, host.bus, client, cri, host_only=host_only)
 
 
 def _as_json(name: str, verdict: Verdict) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from agent.cli.follow import chosen_flags, follow, last_record, read_duration
+from agent.cli.follow import follow, last_record, read_duration, send_request
 from agent.cli.output import note, print_json, say
 from agent.cli.report import as_json
 from agent.core import values
@@ -10,20 +10,19 @@ from agent.core.modes import Then
 from agent.core.status import State, Status
 from agent.core.text import duration
 from agent.host.paths import Paths
-from agent.host.systemd.agent_interface import request_with_options
 from agent.host.systemd.bus import Bus
 
 
 def main(arguments: argparse.Namespace) -> int:
     deadline = read_duration("--deadline", arguments.deadline)
-    reason = values.reason(arguments.reason)
+    values.reason(arguments.reason)
     paths = Paths.from_environment()
 
     async def ask(bus: Bus, status: Status) -> None:
         if not arguments.keep_budgets and arguments.output == "table":
             _say_what_it_may_cost(status, deadline)
-        flags = chosen_flags(arguments, "all", "keep-budgets", "stay-cordoned")
-        await request_with_options(bus, "DrainWithOptions", flags, deadline, reason)
+        flags = "all", "keep-budgets", "stay-cordoned"
+        await send_request(bus, "DrainWithOptions", arguments, *flags)
 
     goes_on = "the drain goes on. Undo it with 'nodegrace resume'."
     follow(paths, arguments, ask, lambda status: status.state is not State.DRAINING, goes_on)

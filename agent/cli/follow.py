@@ -21,7 +21,7 @@ from agent.host.systemd.agent_interface import (
     AGENT,
     RESUME_WAIT,
     agent_bus,
-    read_pending,
+    call_agent,
     read_status,
 )
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming
@@ -46,8 +46,11 @@ def read_duration(flag: str, given: str | None) -> float | None:
     return value
 
 
-def chosen_flags(arguments: argparse.Namespace, *names: str) -> list[str]:
-    return [name for name in names if getattr(arguments, name.replace("-", "_"))]
+async def send_request(bus: Bus, method: str, arguments: argparse.Namespace, *flags: str) -> None:
+    """Of the `flags`, it passes on those that were given."""
+    given = [name for name in flags if getattr(arguments, name.replace("-", "_"))]
+    deadline = read_duration("--deadline", arguments.deadline) or 0
+    await call_agent(bus, method, given, round(deadline * 1e6), arguments.reason or "")
 
 
 def follow(
@@ -125,7 +128,7 @@ async def _status_through_restarts(bus: Bus) -> Status:
 
 async def _until_put_back(bus: Bus) -> None:
     with contextlib.suppress(HostError, NotRunningError):
-        while await read_pending(bus, pods=False):
+        while (await call_agent(bus, "Pending", False))[0]:
             await asyncio.sleep(POLL / 2)
 
 

@@ -5,8 +5,8 @@ import asyncio
 import sys
 from pathlib import Path
 
-from agent.cli.output import note, print_json, print_table, say, text
-from agent.core.errors import ApiError, InputError
+from agent.cli.output import print_json, print_table, say, text
+from agent.core.errors import InputError
 from agent.core.plan import Plan, make_plan, reason_for_role
 from agent.core.pods import Pod
 from agent.core.services import Service, covered_services
@@ -29,14 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
         # This is imported late because it loads every adapter, and a dump needs none of them.
         from agent.cli.survey import survey
 
-        try:
-            node = asyncio.run(survey(paths, settings))
-        except ApiError as error:
-            hint = f"{error.hint} Away from a node, give a dump with --pods."
-            raise ApiError(error.message, hint.strip()) from error
-        if node.api_failure:
-            note(f"using the saved list and the runtime's: {node.api_failure}")
-        plan, services = make_plan(node.pods, settings, node.limit), node.services
+        plan, services = asyncio.run(survey(paths, settings))
     covered = {
         pod.uid: names
         for step in plan.steps

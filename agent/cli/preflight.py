@@ -7,11 +7,12 @@ from agent.checks.questions import COMING_BACK
 from agent.checks.verdict import Status, judge
 from agent.cli.check import gather_facts
 from agent.cli.output import print_json, say
-from agent.cli.survey import visit
 from agent.core.errors import HostError
 from agent.core.modes import DEFAULT_PATIENCE
 from agent.core.settings import Settings
+from agent.daemon.node.adapters import visit
 from agent.daemon.requests.obstacles import Obstacle, Obstacles
+from agent.daemon.services import HostServices
 from agent.host.paths import Paths
 from agent.host.systemd.logind import Logind
 from agent.kube.slots import Slots
@@ -49,7 +50,7 @@ async def _look(
     paths: Paths, settings: Settings, deadline: float, *, in_place: bool
 ) -> tuple[list[str], list[str]]:
     """Why it would be refused, and what it would wait for."""
-    async with visit(paths, settings) as (host, adapters):
+    async with visit(host := HostServices(paths), settings) as adapters:
         obstacles = Obstacles(settings, Logind(host.bus), in_place=in_place)
         slots = Slots(adapters.client)
         rivals = await slots.rivals(await slots.holders()) if obstacles.slots else []

@@ -5,7 +5,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 
-from agent.cli.follow import chosen_flags, follow, last_record, read_duration
+from agent.cli.follow import follow, last_record, read_duration, send_request
 from agent.cli.output import note, print_json, say
 from agent.core import values
 from agent.core.errors import HostError, NeedsRootError, NodegraceError, NotRunningError
@@ -14,7 +14,7 @@ from agent.core.requests import Action
 from agent.core.status import Status
 from agent.host.paths import Paths
 from agent.host.reboot_required import is_required
-from agent.host.systemd.agent_interface import agent_bus, request_with_options
+from agent.host.systemd.agent_interface import agent_bus
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.logind import Logind
 from agent.system.waiting import now, until_deadline
@@ -25,7 +25,7 @@ AGENT_WAIT = 2.5
 def main(arguments: argparse.Namespace) -> int:
     action, paths = Action(arguments.command), Paths.from_environment()
     deadline = read_duration("--deadline", arguments.deadline)
-    reason = values.reason(arguments.reason)
+    values.reason(arguments.reason)
     if os.geteuid():
         raise NeedsRootError(f"only root may {action}", "Use sudo.")
     if arguments.if_required and not asyncio.run(is_required(paths)):
@@ -37,10 +37,9 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.dry_run:
             return preflight.dry_run(paths, arguments, deadline)
         preflight.require_kubelet_to_return(paths, arguments)
-    flags = chosen_flags(arguments, "now", "in-place", "stay-cordoned")
 
     async def ask(bus: Bus, _status: Status | None = None) -> None:
-        await request_with_options(bus, action.method, flags, deadline, reason)
+        await send_request(bus, action.method, arguments, "now", "in-place", "stay-cordoned")
         if not arguments.now and arguments.output == "table":
             say(f"The {action} goes on if you leave. Cancel it with 'nodegrace resume'.", "dim")
 

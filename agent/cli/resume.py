@@ -9,7 +9,7 @@ from agent.core.errors import NeedsRootError, NotRunningError, SettingsError
 from agent.core.settings import Settings
 from agent.host.config import load_settings
 from agent.host.paths import Paths
-from agent.host.systemd.agent_interface import agent_bus, request_resume
+from agent.host.systemd.agent_interface import agent_bus, call_agent
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> int:
 async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
     try:
         async with agent_bus(paths) as bus:
-            return await request_resume(bus)
+            return str((await call_agent(bus, "Resume"))[0])
     except NotRunningError as error:
         if not arguments.direct:
             hint = "Start it, or run 'nodegrace resume --direct'."
@@ -34,14 +34,13 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
     # Not at the top: asking the agent needs none of the adapters.
     from agent.daemon.returning.direct import return_without_daemon
     from agent.daemon.services import HostServices
-    from agent.host.systemd.journal import Log
 
     try:
         settings = load_settings(paths, arguments.config)
     except SettingsError as error:
         note(f"using the default settings. {error}")
         settings = Settings()
-    log = Log(paths.journal)
-    log.install()
-    await return_without_daemon(HostServices(paths, log), settings, resume=True)
+    host = HostServices(paths)
+    host.log.install()
+    await return_without_daemon(host, settings, resume=True)
     return "Nothing of a drain is left on this node"

@@ -36,17 +36,16 @@ async def _run(paths: Paths, config: Path | None) -> None:
     _import_aiohttp_without_system_certificates()
     from agent.daemon.main import serve
     from agent.daemon.services import HostServices
-    from agent.host.systemd.journal import Log
 
     gc.freeze()
     gc.enable()
-    log, status = Log(paths.journal), 0
-    log.install()
+    host, status = HostServices(paths, bus), 0
+    host.log.install()
     try:
-        await serve(HostServices(paths, log, bus), notifier, lock, config)
+        await serve(host, notifier, lock, config)
     except SettingsError:
         status = EXIT_CODES[SettingsError]
-    await log.flush(0.5)
+    await host.log.flush(0.5)
     sys.stderr.flush()
     # An orderly exit would wait for any thread that a dead disk or resolver holds.
     os._exit(status)

@@ -1,52 +1,46 @@
-"""Look at the live node once, for `plan` and `check`."""
+"""Look at the live node once, for `plan`."""
 
 import contextlib
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
 
-from agent.core.errors import ApiError, HostError
-from agent.core.pods import Pod
+from agent.cli.output import note
+from agent.core.errors import ApiError, ContainerError, HostError
+from agent.core.plan import Plan, make_plan
+from agent.core.pods import Pod, join_pod_lists, with_api_relay
 from agent.core.services import Service, can_overlap
 from agent.core.settings import Settings
-from agent.daemon.node.adapters import Adapters
+from agent.daemon.node.adapters import visit
 from agent.daemon.services import HostServices
-from agent.host.kubelet.discovery import discover
 from agent.host.paths import Paths
-from agent.host.systemd.journal import Log
 from agent.host.systemd.logind import Logind
+from agent.kube.watch import list_pods
 
 
-@dataclass(frozen=True)
-class Survey:
-    pods: list[Pod]
-    api_failure: ApiError | None
-    limit: float | None  # logind's
-    services: list[Service]  # those that an evicted pod could go on serving
-
-
-@contextlib.asynccontextmanager
-async def visit(paths: Paths, settings: Settings) -> AsyncIterator[tuple[HostServices, Adapters]]:
-    """The bus is connected if it can be."""
-    host = HostServices(paths, Log(paths.journal))
-    adapters = Adapters(paths, host.systemd, settings, discover(paths, settings, host.store))
-    try:
-        with contextlib.suppress(HostError):
-            await host.bus.connect()
-        yield host, adapters
-    finally:
-        host.bus.close()
-        await adapters.close()
-
-
-async def survey(paths: Paths, settings: Settings) -> Survey:
-    async with visit(paths, settings) as (host, adapters):
-        limit = None
+async def survey(paths: Paths, settings: Settings) -> tuple[Plan, list[Service]]:
+    """The plan of a shutdown now, and the Services that an evicted pod could go on serving."""
+    host, limit, failure = HostServices(paths), None, None
+    pods, sandboxes = list[Pod](), list[Pod]()
+    async with visit(host, settings) as adapters:
         with contextlib.suppress(HostError):
             limit = await Logind(host.bus).limit()
-        pods, failure = await adapters.survey(host.store)
+        try:
+            pods, _ = await list_pods(adapters.client)
+        except ApiError as error:
+            failure = error
+            with contextlib.suppress(HostError):
+                pods = host.store.load_pods() or []
+        try:
+            sandboxes = await adapters.runtime.pods({pod.uid for pod in pods if not pod.static})
+        except ContainerError as error:
+            if failure and not pods:
+                both = f"cannot list the pods: {failure.message}, and {error.message}"
+                hint = f"{failure.hint} Away from a node, give a dump with --pods."
+                raise ApiError(both, hint.strip()) from error
+        pods = with_api_relay(join_pod_lists(pods, sandboxes), adapters.api_relay(pods))
         services: list[Service] = []
-        if not failure and adapters.kubelet.can_pause():
+        if failure:
+            note(f"using the saved list and the runtime's: {failure}")
+        elif adapters.kubelet.can_pause():
             with contextlib.suppress(ApiError):  # a drain would then go without them too
                 for namespace in {pod.namespace for pod in pods if can_overlap(pod)}:
                     services += await adapters.cluster.services(namespace)
-        return Survey(pods, failure, limit, services)
+        return make_plan(pods, settings, limit), services

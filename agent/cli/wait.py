@@ -8,7 +8,7 @@ from agent.cli.output import print_json, say
 from agent.core.errors import HostError, NotRunningError
 from agent.core.text import duration, some_of
 from agent.host.paths import Paths
-from agent.host.systemd.agent_interface import agent_bus, read_pending
+from agent.host.systemd.agent_interface import agent_bus, call_agent
 from agent.system.waiting import now, until_deadline
 
 _POLL = 0.5
@@ -50,6 +50,6 @@ async def _wait(paths: Paths, most: float, *, quiet: bool) -> list[str]:
 async def _look(paths: Paths) -> list[str]:
     try:
         async with agent_bus(paths) as bus:
-            return await read_pending(bus, pods=True)
+            return list((await call_agent(bus, "Pending", True))[0])
     except (NotRunningError, HostError):
         return ["the agent"]

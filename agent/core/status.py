@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass
 
+from agent import __version__
 from agent.core.phases import Phase
 
 
@@ -17,16 +18,18 @@ class State(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Status:
-    state: State
-    summary: str
-    lock_held: bool
-    available_seconds: float
-    wanted_seconds: float
-    node: str
-    pods: int
-    api: str  # "ok", or what is wrong
-    cgroup_version: int
-    version: str
+    """The defaults are those of an agent that is not running."""
+
+    state: State = State.UNPROTECTED
+    summary: str = "Not running"
+    lock_held: bool = False
+    available_seconds: float = 0
+    wanted_seconds: float = 0
+    node: str = ""
+    pods: int = 0
+    api: str = "not reached"  # "ok", or what is wrong
+    cgroup_version: int = 2
+    version: str = __version__
     settings: str = "ok"  # or why the file is not in use
     phase: str = Phase.IDLE.value
     request: str = ""  # the cause of the drain in hand

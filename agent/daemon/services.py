@@ -11,9 +11,9 @@ from agent.host.systemd.manager import Systemd
 
 
 class HostServices:
-    def __init__(self, paths: Paths, log: Log, bus: Bus | None = None) -> None:
+    def __init__(self, paths: Paths, bus: Bus | None = None) -> None:
         self.paths = paths
-        self.log = log
+        self.log = Log(paths.journal)
         self.boot_id = paths.boot_id()
         self.bus = bus or Bus(paths.bus)
         self.systemd = Systemd(self.bus, paths)

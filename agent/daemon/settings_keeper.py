@@ -1,11 +1,10 @@
 """The settings in use: the file's if it is good, and else the last that were."""
 
-import contextlib
 from pathlib import Path
 
 import structlog
 
-from agent.core.errors import NodegraceError, SettingsError
+from agent.core.errors import SettingsError
 from agent.core.events import Kind
 from agent.core.settings import Settings
 from agent.host.config import load_settings, require_supported_cgroups
@@ -23,9 +22,7 @@ class SettingsKeeper:
 
     def load_at_start(self, of_drain: Settings | None) -> None:
         """Raises SettingsError if the agent cannot run. `of_drain` are an unfinished drain's."""
-        last_good = None
-        with contextlib.suppress(NodegraceError):
-            last_good = self._store.load_settings()
+        last_good = self._store.load_settings()
         try:
             self.current = load_settings(self._paths, self._config)
         except SettingsError as error:

@@ -1,6 +1,5 @@
 """The operator's programs in /etc/nodegrace/PHASE.d."""
 
-import asyncio
 import stat
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from agent.core.record import Record
 from agent.core.text import printable
 from agent.host.paths import Paths
 from agent.system.processes import run_on_host
+from agent.system.waiting import now
 
 _LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
 _OF_A_REBOOT = ("waiting", "gave-up", "back")
@@ -28,8 +28,7 @@ class Hooks:
         """In name order, all within `seconds`. A failure is reported, and stops nothing."""
         state = record.state
         outcome = "" if phase in _BEFORE else state.gave_up or record.summary()
-        loop = asyncio.get_running_loop()
-        ends_at = loop.time() + seconds
+        ends_at = now() + seconds
         folder = "reboot" if phase in _OF_A_REBOOT else phase
         found = sorted((self._paths.etc / f"{folder}.d").glob("[!.]*"))
         hooks = [hook for hook in found if not hook.name.endswith(_LEFTOVERS)]
@@ -43,7 +42,7 @@ class Hooks:
         for hook in hooks:
             try:
                 _require_safe(hook)
-                if (left := ends_at - loop.time()) <= 0:
+                if (left := ends_at - now()) <= 0:
                     raise HostError("there was no time left for it")
                 await run_on_host(self._paths.proc, [str(hook)], left, environment)
             except (HostError, OSError) as error:

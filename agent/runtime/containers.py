@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from agent.core.pods import Container, Pod
@@ -11,48 +11,34 @@ from agent.runtime.cri import Cri
 from agent.runtime.prestop import run_prestop
 from agent.runtime.processes import Cgroups, kill_all
 from agent.runtime.tracker import POLL, Tracker
+from agent.system.waiting import cancel_all
 
 _KILLED = 128 + signal.SIGKILL
 
 
-class Containers:
+class Containers(Tracker):
     def __init__(self, socket: str | None, cgroups: Path, proc: Path) -> None:
-        self.cri = Cri(socket)
-        self._cgroups = Cgroups(cgroups, proc)
-        self._tracker = Tracker(self.cri, self._cgroups)
+        super().__init__(Cri(socket), Cgroups(cgroups, proc))
         self._stop_signals: dict[str, int | None] = {}  # by image
-
-    def close(self) -> None:
-        self._tracker.close()
-        self.cri.close()
 
     async def prepare(self) -> None:
         """List the containers and their stop signals now, since the runtime is slow in a drain."""
-        self._tracker.forget_exited()
-        await self._tracker.refresh()
-        images = {t.listed.image for t in self._tracker.tracked.values() if t.process} - {""}
+        self.forget_exited()
+        await self.refresh()
+        images = {t.listed.image for t in self.tracked.values() if t.process} - {""}
         for image in images - self._stop_signals.keys():
             self._stop_signals[image] = _signal_number(await self.cri.stop_signal(image))
         self._stop_signals = {image: self._stop_signals[image] for image in images}
 
-    async def pods(self, known: Collection[str]) -> list[Pod]:
-        return await self._tracker.pods(known)
-
-    async def running(self, pod: Pod) -> list[Container]:
-        return await self._tracker.running(pod)
-
-    async def exited(self, container: Container) -> None:
-        await self._tracker.exited(container)
-
     async def run_hook(
         self, pod: Pod, container: Container, seconds: float, ran_for: float | None
     ) -> None:
-        listed = self._tracker.tracked[container.id].listed
+        listed = self.tracked[container.id].listed
         await run_prestop(self.cri, listed, pod.status.address, seconds, ran_for)
 
     def signal(self, container: Container, *, guess: bool = False) -> bool:
         """Return whether the stop signal was sent. With `guess`, an unknown one is SIGTERM."""
-        tracked = self._tracker.tracked[container.id]
+        tracked = self.tracked[container.id]
         number = self._stop_signals.get(tracked.listed.image) or (guess and signal.SIGTERM)
         if not tracked.process or not number:
             return False
@@ -71,11 +57,10 @@ class Containers:
                 await self.cri.version()
             await call
         finally:
-            call.cancel()
-            await asyncio.gather(call, return_exceptions=True)
+            await cancel_all([call])
 
     async def kill(self, container: Container) -> None:
-        if process := self._tracker.tracked[container.id].process:
+        if process := self.tracked[container.id].process:
             with contextlib.suppress(PermissionError):
                 process.kill()
                 return
@@ -93,22 +78,19 @@ class Containers:
         up, in competition with the shutdown.
         """
         for uid in uids:
-            for name, cgroup in self._cgroups.containers(uid).items():
-                if name not in self._tracker.sandboxes:
+            for name, cgroup in self.cgroups.containers(uid).items():
+                if name not in self.sandboxes:
                     with contextlib.suppress(PermissionError):
                         kill_all(cgroup)
-
-    def listener_on(self, port: int, uids: Iterable[str]) -> str | None:
-        return self._cgroups.listener_on(port, uids)
 
     def mount_names(self, uids: Iterable[str]) -> set[str]:
         """Return the container IDs, sandbox IDs and network namespaces in these pods' mounts."""
         names = set()
         for uid in uids:
-            for listed in self._tracker.containers_of(uid):
-                names |= {listed.id, listed.sandbox_id}
-            for name, cgroup in self._cgroups.containers(uid).items():
-                names |= {name, *self._cgroups.network_namespaces(cgroup)}
+            for tracked in self._by_pod.get(uid, []):
+                names |= {tracked.listed.id, tracked.listed.sandbox_id}
+            for name, cgroup in self.cgroups.containers(uid).items():
+                names |= {name, *self.cgroups.network_namespaces(cgroup)}
         return names - {""}
 
 

@@ -10,6 +10,7 @@ from agent.core.errors import ContainerError
 from agent.core.pods import Container, Pod
 from agent.runtime.cri import Cri, Listed
 from agent.runtime.processes import Cgroups, Process
+from agent.system.waiting import now
 
 POLL = 0.1
 RETRY_AFTER = 2.0  # a failed listing is not retried sooner, so callers share one timeout
@@ -27,8 +28,7 @@ class Tracked:
 
 class Tracker:
     def __init__(self, cri: Cri, cgroups: Cgroups) -> None:
-        self._cri = cri
-        self._cgroups = cgroups
+        self.cri, self.cgroups = cri, cgroups
         self.tracked: dict[str, Tracked] = {}
         self._by_pod: dict[str, list[Tracked]] = {}
         self.sandboxes: set[str] = set()
@@ -49,6 +49,7 @@ class Tracker:
             if tracked.process:
                 tracked.process.close()
         self.tracked, self._by_pod = {}, {}
+        self.cri.close()
 
     def forget_exited(self) -> None:
         for tracked in [tracked for tracked in self.tracked.values() if not tracked.alive()]:
@@ -61,7 +62,7 @@ class Tracker:
 
     async def pods(self, known: Collection[str]) -> list[Pod]:
         """The pods that run here and whose UIDs are not in `known`."""
-        present = self._cgroups.pod_uids() if self._cgroups.usable() else None
+        present = self.cgroups.pod_uids() if self.cgroups.usable() else None
         if present is None or present.difference(known, self._pods, self._asked_about):
             await self.refresh()
             self._asked_about |= present or set()
@@ -72,17 +73,13 @@ class Tracker:
 
         return [pod for uid, pod in self._pods.items() if uid not in known and remains(uid)]
 
-    def containers_of(self, uid: str) -> list[Listed]:
-        """Return the pod's tracked containers, including those that have exited."""
-        return [tracked.listed for tracked in self._by_pod.get(uid, [])]
-
     async def running(self, pod: Pod) -> list[Container]:
         uid = pod.local_uid
         if self._needs_listing(uid):
             try:
                 await self.refresh()
             except ContainerError:
-                if not self._cgroups.usable():
+                if not self.cgroups.usable():
                     raise
             self._track_unlisted(pod)
         alive = (tracked.listed for tracked in self._by_pod.get(uid, []) if tracked.alive())
@@ -114,19 +111,19 @@ class Tracker:
             raise ContainerError(failure.message, failure.hint)
 
     def _needs_listing(self, uid: str) -> bool:
-        if not self._cgroups.usable():
+        if not self.cgroups.usable():
             return True
-        found, known = self._cgroups.containers(uid), self._by_pod.get(uid, [])
+        found, known = self.cgroups.containers(uid), self._by_pod.get(uid, [])
         untracked = any(name not in self.tracked and name not in self.sandboxes for name in found)
         hidden = any(tracked.alive() for tracked in known if not tracked.process)
         return untracked or hidden or (bool(found) and not known)
 
     def _track_unlisted(self, pod: Pod) -> None:
         """Track containers that have a cgroup but are not listed, as when the runtime is down."""
-        for name, cgroup in self._cgroups.containers(pod.local_uid).items():
+        for name, cgroup in self.cgroups.containers(pod.local_uid).items():
             if name in self.tracked or name in self.sandboxes:
                 continue
-            if process := self._cgroups.first_process(cgroup):
+            if process := self.cgroups.first_process(cgroup):
                 if process.name == "pause" and name not in pod.status.container_ids:
                     process.close()
                     self.sandboxes.add(name)
@@ -139,21 +136,19 @@ class Tracker:
         self._by_pod.setdefault(listed.pod_uid, []).append(tracked)
 
     async def _poll(self) -> None:
-        loop = asyncio.get_running_loop()
         while True:
-            began_at = loop.time()
+            began_at = now()
             with contextlib.suppress(ContainerError):
                 await self.refresh()
-            await asyncio.sleep(max(POLL, min(1, loop.time() - began_at)))
+            await asyncio.sleep(max(POLL, min(1, now() - began_at)))
 
     async def _list(self) -> ContainerError | None:
-        now = asyncio.get_running_loop().time
         async with self._listing:
             self._next = None
             if now() < self._retry_at:
                 return self._failure
             try:
-                listing = await self._cri.list_running()
+                listing = await self.cri.list_running()
             except ContainerError as error:
                 self._failure, self._retry_at = error, now() + RETRY_AFTER
                 return error
@@ -162,8 +157,8 @@ class Tracker:
             if tracked := self.tracked.get(listed.id):
                 tracked.listed = listed
             else:
-                cgroup = self._cgroups.containers(listed.pod_uid).get(listed.id)
-                self._track(listed, self._cgroups.first_process(cgroup) if cgroup else None)
+                cgroup = self.cgroups.containers(listed.pod_uid).get(listed.id)
+                self._track(listed, self.cgroups.first_process(cgroup) if cgroup else None)
         for name in self.tracked.keys() - {listed.id for listed in listing.containers}:
             self.tracked[name].unlisted.set()
         return None

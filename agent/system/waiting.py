@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from typing import Any, TypeVar
 
 import structlog
@@ -34,6 +34,11 @@ async def until_deadline(moment: float, work: Awaitable[object]) -> bool:
     return True
 
 
+async def result_by(moment: float, work: Coroutine[Any, Any, T]) -> T | None:
+    """The result of `work`, or None if it had to be cancelled at that moment."""
+    return await first_done(work, sleep_until(moment))
+
+
 def growing_pauses(first: float, longest: float) -> Iterator[float]:
     """The pauses between the tries of something that keeps failing."""
     while True:
@@ -59,9 +64,13 @@ async def first_done(*contenders: Coroutine[Any, Any, T]) -> T:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task.done()).result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(tasks)
+
+
+async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class BackgroundTasks:
@@ -92,9 +101,7 @@ class BackgroundTasks:
     async def close(self) -> None:
         """Cancel them all, and any that is started later."""
         self._closed = True
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     def _ended(self, task: asyncio.Task[object]) -> None:
         self._tasks.discard(task)

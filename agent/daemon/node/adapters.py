@@ -1,33 +1,32 @@
 """The adapters for one layout of the node."""
 
-from collections.abc import Iterable
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
 from ipaddress import ip_address
 
-from agent.core.errors import ApiError, ContainerError, HostError
+from agent.core.errors import HostError
 from agent.core.layout import Layout
-from agent.core.pods import Pod, Trait, join_pod_lists, with_api_relay
+from agent.core.pods import Pod, Trait
 from agent.core.settings import Settings
 from agent.daemon.services import HostServices
 from agent.drain.ports import PodList, Ports
+from agent.host.kubelet.discovery import discover
 from agent.host.kubelet.process import Kubelet
 from agent.host.mounts.volumes import Volumes
 from agent.host.network.routes import why_unreachable
-from agent.host.paths import Paths
-from agent.host.store.saved import Store
-from agent.host.systemd.manager import Systemd
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
-from agent.kube.watch import list_pods
 from agent.runtime.containers import Containers
 
 
 class Adapters:
-    def __init__(self, paths: Paths, systemd: Systemd, settings: Settings, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, host: HostServices, settings: Settings, layout: Layout) -> None:
+        self.layout, paths = layout, host.paths
         self.client = Client(layout, settings.node_name)
         self.cluster = Cluster(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
-        self.kubelet = Kubelet(paths, systemd, layout.kubelet_unit, layout.kubelet_cgroup)
+        self.kubelet = Kubelet(paths, host.systemd, layout.kubelet_unit, layout.kubelet_cgroup)
         self.volumes = Volumes(paths, layout.kubelet_root)
 
     async def close(self) -> None:
@@ -58,27 +57,21 @@ class Adapters:
         """The UID of the pod that relays the kubelet's API requests, as with Kubespray."""
         on_host = [pod.local_uid for pod in pods if Trait.HOST_NETWORK in pod.traits]
         relayed = on_host and self._api_is_local
-        return self.runtime.listener_on(self.client.port, on_host) if relayed else None
+        return self.runtime.cgroups.listener_on(self.client.port, on_host) if relayed else None
 
     @property
     def _api_is_local(self) -> bool:
         return bool(self.client.address and ip_address(self.client.address).is_loopback)
 
-    async def survey(self, store: Store) -> tuple[list[Pod], ApiError | None]:
-        """The pods that a drain would find now, and why the API server is not their source."""
-        failure, sandboxes = None, []
-        try:
-            pods, _ = await list_pods(self.client)
-        except ApiError as error:
-            failure = error
-            try:
-                pods = store.load_pods() or []
-            except HostError:
-                pods = []
-        try:
-            sandboxes = await self.runtime.pods({pod.uid for pod in pods if not pod.static})
-        except ContainerError as error:
-            if failure and not pods:
-                both = f"cannot list the pods: {failure.message}, and {error.message}"
-                raise ApiError(both, failure.hint) from error
-        return with_api_relay(join_pod_lists(pods, sandboxes), self.api_relay(pods)), failure
+
+@contextlib.asynccontextmanager
+async def visit(host: HostServices, settings: Settings) -> AsyncIterator[Adapters]:
+    """Adapters for a command that works without the daemon. The bus is connected if it can be."""
+    adapters = Adapters(host, settings, discover(host.paths, settings, host.store))
+    try:
+        with contextlib.suppress(HostError):
+            await host.bus.connect()
+        yield adapters
+    finally:
+        host.bus.close()
+        await asyncio.gather(host.writer.flush(2), adapters.close())

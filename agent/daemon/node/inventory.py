@@ -29,8 +29,7 @@ class Inventory:
     def __init__(
         self, host: HostServices, settings: Settings, on_change: Callable[[], None]
     ) -> None:
-        self._paths, self._systemd, self._store = host.paths, host.systemd, host.store
-        self._on_change = on_change
+        self._host, self._store, self._on_change = host, host.store, on_change
         self._settings = self._applied = settings
         self._unsaved, self._unprepared = asyncio.Event(), asyncio.Event()
         self._hurry = asyncio.Event()  # cuts the pause before the next watch short
@@ -38,7 +37,7 @@ class Inventory:
         self._users: set[asyncio.Task[None]] = set()
         self.watch = PodWatch(_or_none(host.store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(host.store.load_layout) or Layout()
-        self.adapters = Adapters(host.paths, host.systemd, settings, self._discover())
+        self.adapters = Adapters(host, settings, self._discover())
         self._draining = False  # a drain holds on to the adapters
         self.attempted = asyncio.Event()  # a list has come or failed, since the drain began
         self.node = ""
@@ -76,7 +75,7 @@ class Inventory:
         layout = self._discover()
         if layout != old.layout or settings.node_name != self._applied.node_name:
             self._applied = settings
-            self.adapters = Adapters(self._paths, self._systemd, settings, layout)
+            self.adapters = Adapters(self._host, settings, layout)
             self.problem = self.problem or "not reached yet"
             for task in self._users:
                 task.cancel()
@@ -85,10 +84,10 @@ class Inventory:
 
     def _discover(self) -> Layout:
         # The layout is saved, since the kubelet is down if the agent restarts in mid-drain.
-        if seen := running_layout(self._paths):
+        if seen := running_layout(self._host.paths):
             self._seen = seen
             self._store.save_layout(seen)
-        return fill_in_layout(self._paths, self._settings, self._seen)
+        return fill_in_layout(self._host.paths, self._settings, self._seen)
 
     async def _follow_pods(self) -> None:
         pause, pauses = 0.0, growing_pauses(FIRST_PAUSE, LONGEST_PAUSE)

@@ -26,7 +26,7 @@ from agent.drain.context import Drain
 from agent.drain.kubelet.owner import KubeletOwner
 from agent.drain.run import LEASE_EVERY, run_drain
 from agent.host.systemd.logind import Logind
-from agent.system.waiting import first_done, now, sleep_until, until_deadline
+from agent.system.waiting import first_done, now, result_by, sleep_until, until_deadline
 
 POLL = 1.0
 UNATTENDED = 240.0  # bare pods are deleted from a node that has been silent for 300 s
@@ -106,16 +106,9 @@ class Sequence:
 
     async def _shutdown_is_long_over(self) -> bool:
         """No pod may be touched for a shutdown that was cancelled while no agent ran."""
-        state, cancelled = self._state, False
-
-        async def look() -> None:
-            nonlocal cancelled
-            cancelled = await self._watcher.is_cancelled(state.trigger)
-
-        overdue = now() > state.deadline_at
+        state, overdue = self._state, now() > self._state.deadline_at
         patience = FIRST_LOOK if overdue else min(FIRST_LOOK, state.available / 20)
-        await until_deadline(now() + patience, look())
-        return cancelled
+        return bool(await result_by(now() + patience, self._watcher.is_cancelled(state.trigger)))
 
     async def _start_kubelet(self) -> None:
         """The drain before this one may have left it stopped."""

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from agent import __version__
 from agent.core.phases import KubeletState, Phase
 from agent.core.plan import regular_evictions
 from agent.core.record import DrainState
@@ -20,19 +19,8 @@ _UNDO = "Undo it with 'nodegrace resume'"
 
 
 def not_running(settings: Settings, cgroup_version: int, settings_problem: str = "") -> Status:
-    return Status(
-        state=State.UNPROTECTED,
-        summary="Not running",
-        lock_held=False,
-        available_seconds=0,
-        wanted_seconds=settings.wanted if settings.enabled else 0,
-        node="",
-        pods=0,
-        api="not reached",
-        cgroup_version=cgroup_version,
-        version=__version__,
-        settings=printable(settings_problem) or "ok",
-    )
+    wanted, problem = settings.wanted if settings.enabled else 0, printable(settings_problem)
+    return Status(wanted_seconds=wanted, cgroup_version=cgroup_version, settings=problem or "ok")
 
 
 def describe(base: Status, parts: Parts, coordinator: DrainCoordinator, back: WayBack) -> Status:

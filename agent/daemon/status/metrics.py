@@ -1,10 +1,9 @@
 """Prometheus metrics, as a file for node_exporter's text file collector."""
 
-from collections.abc import Iterator
+import functools
 from pathlib import Path
 
-from prometheus_client import generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from agent.core.record import Outcome, Record, Result
 from agent.core.status import State, Status
@@ -24,45 +23,32 @@ class Metrics:
         """Writes only when something has changed."""
         folder = next(filter(Path.is_dir, map(self._paths, _COLLECTORS)), self._paths.run)
         file = Path(configured) if configured else folder / "nodegrace.prom"
-        data = generate_latest(_Snapshot(status, last))
+        data = generate_latest(_gauges(status, last))
         if (file, data) != self._written or file in self._writer.failed:
             self._written = file, data
             self._writer.submit(file, lambda: write_atomically(file, data))
 
 
-class _Snapshot:
-    def __init__(self, status: Status, last: Record | None) -> None:
-        self._status, self._last = status, last
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        status, last = self._status, self._last
-        yield _gauge("cgroup_version", "The host's cgroup version.", status.cgroup_version)
-        yield _gauge("lock_held", "Whether the inhibitor lock is held.", status.lock_held)
-        yield _gauge("protected", "Whether a shutdown is drained.", status.state in _COVERED)
-        yield _gauge("available_seconds", "The time that a drain gets.", status.available_seconds)
-        yield _gauge("wanted_seconds", "The time that the settings ask.", status.wanted_seconds)
-        yield _gauge(
-            "settings_valid", "Whether the settings file is good.", status.settings == "ok"
-        )
-        yield _gauge("reboot_required", "Whether an update awaits one.", status.reboot_required)
-        if status.waiting_since:
-            about = "When the planned request in hand began."
-            yield _gauge("waiting_start_time_seconds", about, status.waiting_since)
-        if status.oldest_slot_since:
-            about = "When the oldest of the cluster's reboot slots was taken."
-            yield _gauge("slot_start_time_seconds", about, status.oldest_slot_since)
-        if not last:
-            return
-        started = last.state.started
-        yield _gauge("last_drain_start_time_seconds", "When the last drain began.", started)
-        if last.state.result is not Result.RUNNING:
-            yield _gauge("last_drain_end_time_seconds", "When it ended.", started + last.seconds)
-            name, about = "nodegrace_last_drain_pods", "Its pods, by outcome."
-            pods = GaugeMetricFamily(name, about, labels=["outcome"])
-            for outcome in Outcome:
-                pods.add_metric([outcome.value], last.outcomes()[outcome])
-            yield pods
-
-
-def _gauge(name: str, about: str, value: float) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"nodegrace_{name}", about, value=value)
+def _gauges(status: Status, last: Record | None) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    gauge = functools.partial(Gauge, namespace="nodegrace", registry=registry)
+    gauge("cgroup_version", "The host's cgroup version.").set(status.cgroup_version)
+    gauge("lock_held", "Whether the inhibitor lock is held.").set(status.lock_held)
+    gauge("protected", "Whether a shutdown is drained.").set(status.state in _COVERED)
+    gauge("available_seconds", "The time that a drain gets.").set(status.available_seconds)
+    gauge("wanted_seconds", "The time that the settings ask.").set(status.wanted_seconds)
+    gauge("settings_valid", "Whether the settings file is good.").set(status.settings == "ok")
+    gauge("reboot_required", "Whether an update awaits one.").set(status.reboot_required)
+    if since := status.waiting_since:
+        gauge("waiting_start_time_seconds", "When the planned request in hand began.").set(since)
+    if since := status.oldest_slot_since:
+        gauge("slot_start_time_seconds", "When the oldest reboot slot was taken.").set(since)
+    if last:
+        gauge("last_drain_start_time_seconds", "When the last drain began.").set(last.state.started)
+    if last and last.state.result is not Result.RUNNING:
+        ended = last.state.started + last.seconds
+        gauge("last_drain_end_time_seconds", "When it ended.").set(ended)
+        pods = gauge("last_drain_pods", "Its pods, by outcome.", ["outcome"])
+        for outcome in Outcome:
+            pods.labels(outcome.value).set(last.outcomes()[outcome])
+    return registry

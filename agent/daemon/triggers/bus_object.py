@@ -13,34 +13,16 @@ from agent.core.requests import Action, Intent
 from agent.core.status import Status
 from agent.core.text import printable
 from agent.daemon.triggers.commands import Commands
-from agent.host.systemd.agent_interface import AGENT, DENIED, property_name
-from agent.host.systemd.bus import BUS_DAEMON, PROPERTIES, Bus, Incoming, variant
+from agent.host.systemd.agent_interface import AGENT, DENIED, METHODS, property_name, signature_of
+from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, variant
 from agent.system.waiting import BackgroundTasks
 from agent.system.warn_once import WarnOnce
 
-_INTROSPECTABLE = "org.freedesktop.DBus.Introspectable"
 _FAILED = "io.nodegrace.Agent1.Error.Failed"
 _DO_NOT_QUEUE, _OWNER = 4, (1, 4)
 _DRAIN_FLAGS = {"all", "keep-budgets", "stay-cordoned"}
 _SHUTDOWN_FLAGS = {"now", "in-place", "stay-cordoned"}
 
-# For each method, the names and types of its arguments, and those of its result.
-_OPTIONS = {"flags": "as", "deadline_usec": "t", "reason": "s"}
-_METHODS: dict[str, dict[str, tuple[dict[str, str], dict[str, str]]]] = {
-    AGENT.interface: {
-        "Drain": ({"all": "b", "deadline_usec": "t"}, {}),
-        "DrainWithOptions": (_OPTIONS, {}),
-        "Reboot": (_OPTIONS, {}),
-        "PowerOff": (_OPTIONS, {}),
-        "Resume": ({}, {"result": "s"}),
-        "Pending": ({"pods": "b"}, {"waiting_for": "as"}),
-    },
-    PROPERTIES: {
-        "Get": ({"interface": "s", "name": "s"}, {"value": "v"}),
-        "GetAll": ({"interface": "s"}, {"values": "a{sv}"}),
-    },
-    _INTROSPECTABLE: {"Introspect": ({}, {"xml": "s"})},
-}
 _PROGRESS = {"event": "s", "pod": "s", "message": "s"}
 _TYPES = {
     field.name: {bool: "b", int: "u", float: "d"}.get(field.type, "s")  # type: ignore[arg-type]
@@ -70,8 +52,8 @@ class BusObject:
         self._bus.emit(AGENT, "Progress", "sss", kind.value, pod, message)
 
     def _on_call(self, call: Incoming) -> bool:
-        method = _METHODS.get(call.interface, {}).get(call.member)
-        if not method or "".join(method[0].values()) != call.signature:
+        known = call.member in METHODS.get(call.interface, {})
+        if not known or signature_of(call.interface, call.member) != call.signature:
             return False
         if call.member == "Introspect":
             self._bus.reply(call, "s", _introspect(call.path))
@@ -144,7 +126,7 @@ def _introspect(path: str) -> str:
         SubElement(node, "node", name=AGENT.path.removeprefix(prefix).partition("/")[0])
     if path != AGENT.path:
         return tostring(node, "unicode")
-    for name, methods in _METHODS.items():
+    for name, methods in METHODS.items():
         interface = SubElement(node, "interface", name=name)
         for method, sides in methods.items():
             element = SubElement(interface, "method", name=method)

@@ -14,7 +14,7 @@ from agent.daemon.settings_keeper import SettingsKeeper
 from agent.host.systemd.agent_interface import RESUME_WAIT
 from agent.host.systemd.logind import Logind
 from agent.kube.slots import NoLockError
-from agent.system.waiting import now, until_deadline
+from agent.system.waiting import now, result_by
 
 _LOCK_LOOK = 5.0
 
@@ -59,7 +59,7 @@ class Commands:
         if not at_once:
             self._require_draining()
             resumes = self._coordinator.resumes
-            cleared = await self._is_cleared_to_go(intent)
+            cleared = bool(await result_by(now() + _LOCK_LOOK, self._is_cleared_to_go(intent)))
             if self._coordinator.resumes != resumes:  # the later call wins, however slow the API is
                 raise HostError("root asked to resume before it could begin")
             limit = deadline or DEFAULT_PATIENCE
@@ -110,23 +110,16 @@ class Commands:
 
         Raises NoLockError if the reboot needs a slot and the cluster has no lock.
         """
-        parts, drain, cleared = self._parts, self._coordinator.active, False
-        logind = Logind(parts.host.bus)
+        parts, drain, logind = self._parts, self._coordinator.active, Logind(self._parts.host.bus)
         obstacles = Obstacles(self._keeper.current, logind, in_place=intent.in_place)
-
-        async def look() -> None:
-            nonlocal cleared
+        try:
             if drain and drain.stops_all_pods:
                 rivals = await parts.slots.take(obstacles.slots) if obstacles.slots else []
                 kinds, cluster = Obstacle.SLOT | Obstacle.LOCK, parts.inventory.adapters.cluster
-                cleared = not await obstacles.find(kinds, cluster, [], rivals)
-            elif obstacles.slots:
+                return not await obstacles.find(kinds, cluster, [], rivals)
+            if obstacles.slots:
                 await parts.slots.look()
-
-        try:
-            await until_deadline(now() + _LOCK_LOOK, look())
-        except NoLockError:
-            raise
-        except (ApiError, HostError):
-            return False  # the request waits for an answer
-        return cleared
+        except (ApiError, HostError) as error:  # the request then waits for an answer
+            if isinstance(error, NoLockError):
+                raise
+        return False

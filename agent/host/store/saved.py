@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from agent.core.errors import HostError
+from agent.core.errors import HostError, NodegraceError
 from agent.core.layout import Layout
 from agent.core.pods import Pod, PodStatus
 from agent.core.record import Record
 from agent.core.settings import Settings
-from agent.host.files import Writer, unreadable, write_atomically
+from agent.host.files import Writer, read_text, write_atomically
 from agent.host.store.encoding import FORMAT, UNREADABLE, decode, encode
 
 REPORTS_KEPT = 20
@@ -53,8 +53,10 @@ class Store:
         self._save(self._layout, "layout", layout, 0o600 if has_password else 0o644)
 
     def load_settings(self) -> Settings | None:
-        """The last good settings that the agent read."""
-        return self._load(self._settings, "settings", Settings)
+        """The last good settings that the agent read. None also if they cannot be read."""
+        with contextlib.suppress(NodegraceError):
+            return self._load(self._settings, "settings", Settings)
+        return None
 
     def save_settings(self, settings: Settings) -> None:
         self._save(self._settings, "settings", settings, 0o644)
@@ -97,14 +99,12 @@ class Store:
 
 
 def _read(file: Path, key: str, kind: type[T]) -> T | None:
+    if (text := read_text(file)) is None:
+        return None
     try:
-        document: Any = json.loads(file.read_bytes())
+        document = json.loads(text)
         if document["version"] != FORMAT:
             raise HostError(f"{file} is in a format that this release does not know")
         return decode(document[key], kind)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise unreadable(error) from error
     except UNREADABLE as error:
         raise HostError(f"{file} is corrupt") from error

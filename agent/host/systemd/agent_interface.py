@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import cattrs
@@ -16,9 +16,31 @@ AGENT = Target("io.nodegrace.Agent1", "/io/nodegrace/Agent1", "io.nodegrace.Agen
 DENIED = "org.freedesktop.DBus.Error.AccessDenied"
 RESUME_WAIT = 20.0  # how long Resume waits for the node to be put back
 
+# For each method, the names and types of its arguments, and those of its result.
+_OPTIONS = {"flags": "as", "deadline_usec": "t", "reason": "s"}
+METHODS: dict[str, dict[str, tuple[dict[str, str], dict[str, str]]]] = {
+    AGENT.interface: {
+        "Drain": ({"all": "b", "deadline_usec": "t"}, {}),
+        "DrainWithOptions": (_OPTIONS, {}),
+        "Reboot": (_OPTIONS, {}),
+        "PowerOff": (_OPTIONS, {}),
+        "Resume": ({}, {"result": "s"}),
+        "Pending": ({"pods": "b"}, {"waiting_for": "as"}),
+    },
+    PROPERTIES: {
+        "Get": ({"interface": "s", "name": "s"}, {"value": "v"}),
+        "GetAll": ({"interface": "s"}, {"values": "a{sv}"}),
+    },
+    "org.freedesktop.DBus.Introspectable": {"Introspect": ({}, {"xml": "s"})},
+}
+
 _ABSENT = ("ServiceUnknown", "NameHasNoOwner", "NoReply")
 _VERBS = {"DrainWithOptions": "drain", "Pending": "wait"}
 _START_IT = "See 'systemctl status nodegrace', and start it with 'systemctl start nodegrace'."
+
+
+def signature_of(interface: str, member: str) -> str:
+    return "".join(METHODS[interface][member][0].values())
 
 
 def property_name(field: str) -> str:
@@ -26,24 +48,9 @@ def property_name(field: str) -> str:
 
 
 async def read_status(bus: Bus) -> Status:
-    properties = Target(AGENT.name, AGENT.path, PROPERTIES)
-    [values] = await _call(bus, properties, "GetAll", "s", AGENT.interface)
+    [values] = await call_agent(bus, "GetAll", AGENT.interface)
     found = {field.name: values[property_name(field.name)] for field in fields(Status)}
     return cattrs.structure(found, Status)
-
-
-async def request_with_options(
-    bus: Bus, method: str, flags: list[str], deadline: float | None, reason: str
-) -> None:
-    await _call(bus, AGENT, method, "asts", flags, round((deadline or 0) * 1e6), reason)
-
-
-async def read_pending(bus: Bus, *, pods: bool) -> list[str]:
-    return list((await _call(bus, AGENT, "Pending", "b", pods))[0])
-
-
-async def request_resume(bus: Bus) -> str:
-    return str((await _call(bus, AGENT, "Resume", ""))[0])
 
 
 @contextlib.asynccontextmanager
@@ -59,14 +66,15 @@ async def agent_bus(paths: Paths) -> AsyncIterator[Bus]:
         bus.close()
 
 
-async def _call(bus: Bus, target: Target, member: str, signature: str, *body: object) -> list[Any]:
+async def call_agent(bus: Bus, member: str, *body: object) -> list[Any]:
+    interface = next(name for name, methods in METHODS.items() if member in methods)
+    target, signature = replace(AGENT, interface=interface), signature_of(interface, member)
     try:
         return await bus.call(target, member, signature, *body, wait=RESUME_WAIT + 5)
     except BusCallError as error:
         if error.name == DENIED:
-            raise NeedsRootError(
-                f"only root may {_VERBS.get(member, member.lower())}", "Use sudo."
-            ) from error
+            verb = _VERBS.get(member, member.lower())
+            raise NeedsRootError(f"only root may {verb}", "Use sudo.") from error
         if error.name.endswith(_ABSENT):
             raise NotRunningError("the agent is not running", _START_IT) from error
         raise

@@ -50,22 +50,16 @@ class Logind:
         return float(await self._bus.get(LOGIND, "InhibitDelayMaxUSec")) / 1e6
 
     async def holders(self) -> list[str]:
-        """Who holds a delay lock on shutdown, as root: any user may claim any name."""
-        [locks] = await self._bus.call(LOGIND, "ListInhibitors")
-        return [
-            who
-            for what, who, _why, mode, uid, _pid in locks
-            if "shutdown" in what.split(":") and mode == "delay" and uid == 0
-        ]
+        """Who holds a delay lock on shutdown. Only root's count, since anyone can claim a name."""
+        return [who for who, mode, uid in await self._locks() if mode == "delay" and uid == 0]
 
     async def blockers(self) -> list[str]:
         """Who forbids a shutdown, as a package manager does. logind lets root override them."""
+        return [who for who, mode, _ in await self._locks() if mode.startswith("block")]
+
+    async def _locks(self) -> list[tuple[str, str, int]]:
         [locks] = await self._bus.call(LOGIND, "ListInhibitors")
-        return [
-            who
-            for what, who, _why, mode, _uid, _pid in locks
-            if "shutdown" in what.split(":") and mode.startswith("block")
-        ]
+        return [(who, mode, uid) for what, who, _, mode, uid, _ in locks if "shutdown" in what]
 
     async def shut_down(self, action: Action) -> None:
         interactive = False

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import durationpy
+
 from agent.host.files import write_atomically
 from agent.host.paths import Paths
 from agent.host.systemd.config_files import CURRENT, config_files
@@ -15,20 +17,8 @@ OURS = "/run/systemd/logind.conf.d/zz-nodegrace.conf"
 DEFAULT = 5.0
 
 _SETTING = re.compile(r"^[ \t]*InhibitDelayMaxSec[ \t]*=(.*)$", re.MULTILINE)
-_SPAN = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)")
-_UNITS = {
-    unit: size
-    for size, units in [
-        (1e-6, "us usec"),
-        (1e-3, "ms msec"),
-        (1, "s sec second seconds"),
-        (60, "m min minute minutes"),
-        (3600, "h hr hour hours"),
-        (86400, "d day days"),
-        (604800, "w week weeks"),
-    ]
-    for unit in units.split()
-}
+# systemd also spells its units out, as in "1 minute 30sec". durationpy knows their first letters.
+_UNIT = re.compile(r"([um]?s)(?:ec(?:onds?)?)?|(m)in(?:utes?)?|(h)(?:r|ours?)|(d)ays?|(w)eeks?")
 
 
 @dataclass(frozen=True)
@@ -69,7 +59,9 @@ def ask_for(paths: Paths, wanted: float) -> bool:
 def _seconds(span: str) -> float | None:
     if span.strip() == "infinity":
         return math.inf
-    parts = _SPAN.findall(span)
-    if not parts or _SPAN.sub("", span).strip() or any(u and u not in _UNITS for _, u in parts):
+    with_units = re.sub(r"(?<=\d)\s*$|(?<=\d)\s+(?=\d)", "s", span)  # the default unit
+    short = _UNIT.sub(r"\1\2\3\4\5", "".join(with_units.split()))
+    try:
+        return float(durationpy.from_str(short).total_seconds())
+    except ValueError:
         return None  # logind also ignores a time span that it cannot parse
-    return sum(float(number) * _UNITS.get(unit, 1) for number, unit in parts)
