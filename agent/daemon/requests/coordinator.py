@@ -177,6 +177,9 @@ class DrainCoordinator:
         record.state.number = self._number = self._number + 1
         if not state:
             record.state.others_hold = self._way_back.hold
+        # The API server may not have heard yet of a `resume` that came just before.
+        lifts = bool(self.last and self.last.state.lifts_stay_mark)
+        record.state.lifts_stay_mark = lifts and not record.state.intent.stay_cordoned
         if earlier:
             self._way_back.kubelet(earlier).end_pause()
             record = replace(earlier.succeeded_by(record.state), settings=record.settings)

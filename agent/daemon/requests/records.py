@@ -27,6 +27,7 @@ def join(record: Record, request: Request) -> bool:
         action=state.intent.action if state.shutting_down else asked.action or state.intent.action,
         stay_cordoned=asked.stay_cordoned or state.intent.stay_cordoned,
     )
+    state.lifts_stay_mark &= not asked.stay_cordoned
     if old.stops_all_pods:
         state.others_hold = max(state.others_hold, wanted_hold(new, asked))
     if new.urgency > old.urgency:

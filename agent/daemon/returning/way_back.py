@@ -52,7 +52,7 @@ class WayBack:
         """Learn from a drain that has ended which cordon is to outlast it."""
         this_boot = state.boot_id == self._host.boot_id
         self._keep_cordon = this_boot and state.others_hold is Hold.UNTIL_BOOT
-        self._lift_stay_mark = this_boot and state.lifts_stay_mark
+        self._lift_stay_mark = state.lifts_stay_mark
         asked = state.intent.stay_cordoned or state.others_hold is Hold.UNTIL_RESUME
         self.hold = Hold.UNTIL_BOOT if self._keep_cordon else Hold.NONE
         if asked and not state.lifts_stay_mark:
