@@ -282,6 +282,10 @@ class Record:
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.may_be_signalled or pod.signalled or pod.overridden:
                     fresh = replace(kept, ended_at=None, presumed=False, remark="", refusal="")
+                    if pod.evicted_at and not pod.replacement:
+                        # The kubelet goes on now and signals it, so a second wait would be idle.
+                        fresh.replacement = Replacement.UNKNOWN
+                        fresh.replacement_seconds = state.started_at - pod.evicted_at
                     new.pods[uid] = fresh
             elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
                 new.steps = [StepEntry(EARLIER_DRAIN, state.started_at, state.started_at)]

@@ -26,6 +26,16 @@ T = TypeVar("T")
 Request = Callable[[], Coroutine[Any, Any, T]]  # not a coroutine, so that it can be sent again
 
 
+async def resend(request: Request[T], every: float) -> T:
+    """A request can vanish on a dead connection, so send it again until one is answered."""
+
+    async def again() -> T:
+        await asyncio.sleep(every)
+        return await resend(request, every)
+
+    return await first_done(request(), again())
+
+
 class ApiAccess:
     def __init__(self, ports: Ports, available: float) -> None:
         self._ports = ports

@@ -14,6 +14,7 @@ from agent.core.plan import Step
 from agent.core.record import Result
 from agent.core.requests import Trigger
 from agent.core.text import seconds
+from agent.drain.api import resend
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.kubelet.owner import KubeletOwner
 from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
@@ -152,10 +153,7 @@ class _Phases:
         why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
         if reason := state.intent.reason:
             why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
-        first_time, exclude = (
-            not self._state.pre_hooks_started,
-            settings.exclude_from_load_balancers,
-        )
+        first_time, exclude = not state.pre_hooks_started, settings.exclude_from_load_balancers
 
         def after_cordon(cordoning: asyncio.Task[object]) -> None:
             if not cordoning.cancelled():
@@ -163,16 +161,11 @@ class _Phases:
                 if first_time:
                     drain.post_event("DrainStarted", why)
 
-        async def cordon(delay: float) -> None:
-            await asyncio.sleep(delay)
+        async def cordon() -> None:
             stay = state.intent.stay_cordoned
             await cluster.cordon(unschedulable=settings.evict, exclude=exclude, stay=stay)
 
-        async def cordon_surely() -> None:
-            """Sends a second request if the first hangs, since every eviction depends on it."""
-            await first_done(cordon(0), cordon(CORDON_WAIT * 0.9))
-
-        cordoning = drain.api.update("cordon the node", cordon_surely)
+        cordoning = drain.api.update("cordon the node", lambda: resend(cordon, CORDON_WAIT * 0.9))
         cordoning.add_done_callback(after_cordon)
         return cordoning
 

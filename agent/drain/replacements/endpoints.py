@@ -12,7 +12,7 @@ from agent.core.events import Kind
 from agent.core.pods import Pod
 from agent.core.record import Replacement
 from agent.core.services import Endpoints, Service, can_overlap, covered_services
-from agent.drain.api import ApiAccess
+from agent.drain.api import ApiAccess, resend
 from agent.drain.ports import Cluster
 from agent.system.waiting import BackgroundTasks, now, sleep_until, until_deadline
 
@@ -37,7 +37,8 @@ class Replacements:
         self._lookups: dict[str, asyncio.Task[object]] = {}
         self._endpoints: dict[tuple[str, str], tuple[float, Endpoints]] = {}
         self._reading: dict[tuple[str, str], asyncio.Lock] = {}
-        self._surveyed = self._other_node = self._no_sign = False
+        self._surveying: asyncio.Task[object] | None = None
+        self._other_node = self._no_sign = False
 
     @property
     def alone(self) -> bool:
@@ -58,9 +59,8 @@ class Replacements:
 
     async def wait(self, pod: Pod, services: Sequence[str], until: float) -> Replacement:
         """Until each of the evicted pod's Services has a ready pod on another node."""
-        if not self._surveyed:
-            self._surveyed = True
-            self._tasks.start("look for another node", self._survey())
+        survey = self._surveying or self._tasks.start("look for another node", self._survey())
+        self._surveying = survey
         sign_by, outcome = now() + FIRST_SIGN, Replacement.UNKNOWN
 
         async def poll() -> None:
@@ -76,7 +76,7 @@ class Replacements:
                 # A replacement has no address until its image is pulled, so where there is
                 # another node, silence does not mean that none is coming.
                 expected = self._other_node and pod.controller in _REPLACE_AT_ONCE
-                if not (seen or expected) and now() >= sign_by:
+                if not (seen or expected) and now() >= sign_by and survey.done():
                     self._no_sign |= pod.controller in _REPLACE_AT_ONCE
                     return
                 next_at = now() + _POLL
@@ -99,7 +99,7 @@ class Replacements:
 
         earlier = self._lookups.get(namespace)
         if not earlier or (earlier.done() and not earlier.cancelled() and not earlier.result()):
-            attempt = self._api.attempt("list the Services", list_services)
+            attempt = self._api.attempt("list the Services", lambda: resend(list_services, 1))
             self._lookups[namespace] = self._tasks.start("list the Services", attempt)
         return self._lookups[namespace]
 
