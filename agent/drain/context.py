@@ -22,6 +22,7 @@ from agent.drain.pods.retries import EvictionRetries
 from agent.drain.ports import Ports
 from agent.drain.replacements.endpoints import Replacements
 from agent.system.waiting import BackgroundTasks, now
+from agent.system.warn_once import WarnOnce
 
 log = structlog.get_logger()
 
@@ -48,6 +49,7 @@ class Drain:
         self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
         self.step_message = ""  # the last that was logged
+        self.runtime_warning = WarnOnce()
         self.retries = EvictionRetries()
         # By the UID on the node. A pod has none until a step is done with it.
         self.stages: dict[str, Stage] = {}

@@ -127,9 +127,11 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
     async def ask_runtime() -> None:
         task.route_through_runtime()
         while True:
-            with contextlib.suppress(ContainerError):
+            try:
                 await runtime.stop(container, max(1, math.ceil(kill_at - now() - 0.1)))
                 await asyncio.sleep(_RETRY)  # the container's exit normally ends this wait
+            except ContainerError as error:
+                task.drain.runtime_warning.report(f"Going on without the runtime: {error}")
             # The runtime has failed. A second SIGTERM is a lesser harm than none at all.
             if signal(guess=True):
                 await runtime.exited(container)
