@@ -1,27 +1,23 @@
-"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds, or tells one's story.
-
-Every tenth seed is a planned reboot.
-"""
+"""`python -m tests.unit.simulation FIRST COUNT` plays a range of seeds, or tells one's story."""
 
 import gc
 import sys
-from collections import Counter
 
-from tests.unit.simulation import planned, promises, scenario, story
+from tests.unit.simulation.draws import make_scenario
+from tests.unit.simulation.planned import play
+from tests.unit.simulation.promises import Tally
 
 first, number = map(int, [*sys.argv[1:], 1][:2])
-tally = Counter()
+tally = Tally()
 gc.freeze()
 gc.set_threshold(50_000)  # by default, collecting takes a good part of the time
 for seed in range(first, first + number):
-    if seed % 10 == 9:
-        evidence, broken = planned.play(planned.make_scenario(seed)), planned.broken
-    else:
-        evidence, broken = story.play(scenario.make_scenario(seed)), promises.broken
+    evidence = play(make_scenario(seed))
     if number == 1:
         print(evidence)
-    for promise, ways in broken(evidence).items():
-        tally[promise] += 1
-        print(seed, promise, ways[0], flush=True)
-print(f"{number} seeds from {first}; broken: {dict(tally) or 'none'}")
-sys.exit(bool(tally))
+    for check, failures in tally.add(evidence).items():
+        print(seed, check, failures[0], flush=True)
+if number > 1:
+    print(tally)
+print(f"{number} seeds from {first}; broken: {dict(tally.broken) or 'none'}")
+sys.exit(bool(tally.broken))

@@ -10,9 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from agent.cli.report import as_json, went_well
+from agent.cli.report import as_json
 from agent.core.errors import SettingsError
-from agent.core.record import Outcome
 from agent.daemon import main
 from agent.daemon.node.adapters import Adapters
 from agent.host.store.progress import Progress
@@ -24,7 +23,7 @@ from tests.unit.simulation.kubelet import KubeletAdapter
 from tests.unit.simulation.loop import PROCESS, Process
 from tests.unit.simulation.scenario import RUNTIME_FAULTS
 
-RESTART = 0.5
+RESTART, STOPPED_FOR = 0.5, 8
 
 
 def _nothing(*_):
@@ -61,20 +60,6 @@ def simulated_host():
         for name, replacement in replacements.items():
             stack.enter_context(mock.patch(name, replacement))
         yield
-
-
-class WatchedProgress(Progress):
-    """Tells the diary what the agent reports of a pod."""
-
-    def __init__(self, world, folder, store):
-        super().__init__(folder, store)
-        self._world, self._told = world, set()
-
-    def note_pod(self, entry, number):
-        if entry.ended_at and entry.outcome is not Outcome.UNKNOWN and entry.uid not in self._told:
-            self._told.add(entry.uid)
-            self._world.note("report", entry.name, str(len(self._world.running(entry.uid))))
-        super().note_pod(entry, number)
 
 
 class Paths:
@@ -121,11 +106,26 @@ class AgentUnit:
         else:
             self.exited.set()
 
+    async def run_job(self, verb):
+        """`systemctl restart`, or `systemctl stop` and a start by hand some time later."""
+        self._world.note(f"{verb} the agent")
+        self.host.restarting = verb == "restart"
+        self.stop()
+        await self.exited.wait()
+        self.host.restarting = False
+        self._note_unwritten_log()
+        await asyncio.sleep(RESTART if verb == "restart" else STOPPED_FOR)
+        if not self.host.stopping:
+            self._world.note("start the agent again")
+            self.being_stopped = False
+            self.start()
+
     def crash(self):
         if not self.process:
             return
         self.kill()
         self._world.note("crash")
+        self._note_unwritten_log()
         with contextlib.suppress(OSError):
             spoilt = {"empty": "", "newer": '{"version": 2, "head": {}}'}
             if (text := spoilt.get(self._world.scenario.log_after_crash)) is not None:
@@ -140,6 +140,10 @@ class AgentUnit:
         else:
             self.exited.set()
 
+    def _note_unwritten_log(self):
+        if self._world.scenario.has("disk"):
+            self._world.note("lose the log")
+
     def kill(self):
         if self.process:
             self.process.kill()
@@ -153,19 +157,25 @@ class AgentUnit:
         live = Progress(self.folder, self.host.store).load(self.host.boot_id)
         return live or self.host.store.load_last_report()
 
+    def read_status(self):
+        """What `nodegrace status` would show."""
+        if self.process and self.bus and self.bus.on_call:
+            return self.bus.on_call.__self__._status()
+        return None
+
     def as_printed(self, record):
         """The command's JSON and its exit status."""
         if not record:
             return None, 1
         printed = json.dumps(as_json(record, self.host.boot_id))
-        return json.loads(printed), int(not went_well(record))
+        return json.loads(printed), int(not record.went_well)
 
     async def _main(self, as_stop_post):
         host, paths, process = self.host, Paths(self.folder), self.process
         self.bus = Bus(host)
         services = SimpleNamespace(paths=paths, boot_id=host.boot_id, bus=self.bus, hooks=host)
         services.store, services.systemd = host.store, Systemd(self.bus, paths)
-        services.progress = WatchedProgress(self._world, self.folder, host.store)
+        services.progress = Progress(self.folder, host.store)
         services.writer = SimpleNamespace(flush=_nothing_async, failed=set())
         services.log = SimpleNamespace(
             flush=_nothing_async, keep_sending=_forever, repeat_to=_nothing
@@ -182,6 +192,7 @@ class AgentUnit:
         except SettingsError:
             self._world.note("refuse to start")
         if self.process is process:
+            self.bus.close()
             self.process = None
             self.exited.set()
 

@@ -74,6 +74,7 @@ class Api:
             self.put(name, replace(pod, status=replace(pod.status, **status)))
 
     def uncordon(self):
+        self.world.note("uncordon by hand")
         self.node["spec"].pop("unschedulable", None)
         self.node["metadata"]["resourceVersion"] += 1
 
@@ -164,11 +165,11 @@ class Api:
             self.world.note(what, detail=self.node["status"]["nodeInfo"]["bootID"], by="agent")
 
     def _evict(self, name, options):
-        self._admit_eviction(self.world.tenants[name])
+        self._admit_eviction(self.world.tenants[name], "dry run" * ("dryRun" in options))
         if "dryRun" not in options:
             self._delete(name, options["gracePeriodSeconds"], "evicted")
 
-    def _admit_eviction(self, tenant):
+    def _admit_eviction(self, tenant, how):
         name = tenant.pod.name
         if tenant.pod.controller == "VirtualMachineInstance":
             if name not in self._migrating:
@@ -179,9 +180,10 @@ class Api:
             refusal = ApiRefusedError(400, DENIED)
         elif now() < tenant.budget_until and not self.pods[name].status.terminating:
             refusal = ApiRefusedError(429, "it would violate a budget", ("DisruptionBudget",), 10)
+            refusal.detail = f"The disruption budget {tenant.budget_name} needs 1 healthy pods"
         else:
             return
-        self.world.note("refuse", name)
+        self.world.note("refuse", name, how)
         raise refusal
 
     def _migrated(self, name):

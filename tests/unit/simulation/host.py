@@ -14,6 +14,7 @@ from tests.unit.simulation.scenario import BAD_FILE, NEVER
 from tests.unit.simulation.world import take
 
 LOGIND_OWNER = ":1.1"
+KUBELETS_LOCK = "shutdown", "kubelet", "Kubelet needs time", "delay", 0, 100
 
 
 class Host:
@@ -23,9 +24,7 @@ class Host:
         self.world, self.kubelet = world, kubelet
         self.boot_id, self.settings_file = "first", world.scenario.settings
         self.preparing = self.stopping = self.restart_asked = self.restarting = False
-        self.limit = (
-            world.scenario.limit if world.scenario.trigger in ("logind", "reboot") else None
-        )
+        self.limit = world.scenario.logind_limit
         self.lock, self.store = Lock(world), Store()
         self.reboot_asked = asyncio.Event()
 
@@ -148,7 +147,7 @@ class Bus:
                 raise HostError("the operation is already running")
             case "StartUnit" | "RestartUnit", unit:
                 self._host.start_unit(unit)
-            case "Reboot", _:
+            case "Reboot" | "PowerOff", _:
                 self._world.note("ask for the reboot")
                 self._host.preparing = True
                 self._host.reboot_asked.set()
@@ -156,7 +155,8 @@ class Bus:
                 return [[(1, "nodegrace.service", "restart")] * self._host.restarting]
             case "StopUnit", _:
                 self._host.kubelet.stop_unit()
-        answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": [], "RequestName": 1}
+        locks = [KUBELETS_LOCK] * self._host.kubelet.holds_a_lock
+        answers = {"GetNameOwner": LOGIND_OWNER, "ListInhibitors": locks, "RequestName": 1}
         return [answers.get(member, 0)]
 
     def emit(self, *_):

@@ -10,6 +10,7 @@ from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.loop import Process
 
 STARTS_IN, HEARS_AFTER, REPORTS_AFTER, REMOVES_AFTER, RESTARTED_AFTER = 2, 0.3, 3, 8, 1
+OWN_SHUTDOWN = 4  # the time that its own graceful shutdown gives to all the pods together
 
 
 class Kubelet:
@@ -29,6 +30,23 @@ class Kubelet:
     @property
     def running(self):
         return bool(self.process and not self.process.frozen)
+
+    @property
+    def holds_a_lock(self):
+        return self._world.scenario.standby and bool(self.process)
+
+    def shut_down_pods(self):
+        """Its own graceful shutdown, when logind announces one."""
+        if self.holds_a_lock:
+            self.process.call(self._shut_down_pods)
+
+    def _shut_down_pods(self):
+        for pod in {box.pod.name: box.pod for box in self._world.running()}.values():
+            self._world.note("shut down", pod.name)
+            self._ending.add(pod.name)
+            boxes = self._world.running(pod.local_uid)
+            for box in boxes:
+                self.process.spawn(self._stop(box, boxes, now() + OWN_SHUTDOWN))
 
     def start_unit(self, *, at_once=False):
         self.wanted = True

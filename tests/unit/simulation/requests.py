@@ -12,6 +12,8 @@ class Request:
     kind: str  # shutdown (through logind), bypass, drain, reboot, notice or resume
     at: float
     limit: float | None = None  # logind's limit, --deadline, or the warning that a notice gives
+    # Those of a command. A shutdown has "asked" if the agent asked logind for it, and "standby"
+    # if the kubelet held a lock of its own.
     flags: tuple = ()
     refusal: str | None = ""  # None until the call is answered
     called_off_at: float = NEVER  # a shutdown is cancelled, or a notice is withdrawn
@@ -21,12 +23,16 @@ class Request:
         return self.kind in ("shutdown", "bypass")
 
     @property
+    def is_planned_reboot(self):
+        return self.kind == "reboot" and "now" not in self.flags
+
+    @property
     def stops_all_pods(self):
         return self.kind != "drain" or "all" in self.flags
 
     @property
     def keeps_budgets(self):
-        return "keep-budgets" in self.flags or (self.kind == "reboot" and "now" not in self.flags)
+        return "keep-budgets" in self.flags or self.is_planned_reboot
 
     @property
     def expires_at(self):

@@ -89,6 +89,7 @@ class Runtime:
     async def kill(self, container):
         box = self._world.boxes[container.id]
         box.doomed = True  # whether or not the runtime obeys, the agent can do no more
+        box.note("try to kill")
         if not self._visible:
             await self._call(box)
         box.kill()

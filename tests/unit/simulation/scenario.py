@@ -1,15 +1,15 @@
-"""One random story: the pods, the settings, what asks for a drain, and what goes wrong."""
+"""One story: the pods, the settings, what asks for a drain, and what goes wrong."""
 
 import math
-import random
 from dataclasses import dataclass, field, replace
 
-from agent.core.pods import CRITICAL_PRIORITY, Pod, PodStatus
-from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
+from agent.core.pods import Pod, PodStatus
+from agent.core.settings import Settings
 from agent.drain.pods.crowd import CROWD
 
 NEVER = math.inf
 TRIGGER_AT = 1000.0
+CAN_WAIT = ("reboot", "poweroff", "keep-budgets", "notice")  # planned.py plays these triggers
 BAD_FILE = "a bad settings file"
 
 API_FAULTS = ("api-refuses", "api-silent", "api-no-route")
@@ -35,6 +35,7 @@ class Tenant:
     pod: Pod
     containers: tuple = (Behaviour("main"),)
     budget_until: float = 0  # a disruption budget forbids its eviction until then
+    budget: str | None = None  # its name, if other pods share it
     webhook_until: float = 0  # an admission webhook denies its eviction until then
     undeletable: bool = False  # and its deletion too
     migrates_in: float = 5  # for a KubeVirt launcher, from the first eviction
@@ -46,6 +47,10 @@ class Tenant:
     service: str | None = None
     placed_in: float = 1  # from its deletion until its replacement has an address
     ready_in: float = 5  # from then on
+
+    @property
+    def budget_name(self):
+        return self.budget or self.pod.name
 
     @property
     def component(self):
@@ -61,13 +66,14 @@ class Earlier:
     limit: float | None = None
     resumed: bool = False  # root undoes it 3 ms before the trigger
     reload_to: Settings | None = None  # half-way between the two
+    flags: tuple = ()  # keep-budgets or stay-cordoned
 
 
 @dataclass(frozen=True)
 class Scenario:
     tenants: tuple
     settings: Settings = field(default_factory=Settings)
-    trigger: str | None = "logind"  # or systemd, evict, all or reboot
+    trigger: str | None = "logind"  # or systemd, evict, all, or one of CAN_WAIT
     limit: float | None = None  # logind's, or the caller's
     earlier: Earlier | None = None
     cancelled_at: float = NEVER
@@ -89,11 +95,14 @@ class Scenario:
     served_elsewhere: tuple = ()  # the Services that have a ready pod there already
     has_endpoints: bool = True  # False: the deprecated API is no longer served
     one_unit: bool = False  # as on k3s, the way to the API server is inside the kubelet's process
-    # For a planned reboot alone: what else happens and when, and until when the slot is another's.
+    standby: bool = False  # the kubelet's own graceful shutdown is on
+    agent_job: tuple[str, float] | None = None  # systemd is to "restart" or "stop" the agent then
+    flags: tuple = ()  # of the trigger's command
+    # For a trigger that can wait: what else happens and when, and until when the slot is another's.
     second: tuple[str, float] | None = None
     slot_taken_until: float = 0
     deadline: float = 3600
-    flags: tuple = ()
+    notice_gives: float = 45  # seconds of warning
     crowd: int = CROWD  # lowered, so that a few pods can stand for many
 
     @property
@@ -103,6 +112,10 @@ class Scenario:
     @property
     def shutdown(self):
         return self.trigger in ("logind", "systemd")
+
+    @property
+    def logind_limit(self):
+        return self.limit if self.trigger in ("logind", *CAN_WAIT) else None
 
     @property
     def available(self):
@@ -133,129 +146,3 @@ def tenant(name, *containers, controller="ReplicaSet", **fields):
     pod = Pod("default", name, name, controller=controller, status=status, **fields)
     pod = replace(pod, namespace="kube-system") if pod.critical else pod
     return Tenant(pod, containers, **own)
-
-
-def _behaviour(dice, name):
-    return Behaviour(
-        name,
-        exits_after=dice.choice([0, 0.3, 1, 1, 4, 12, NEVER]),
-        hook=dice.choice([0, 0, 0, 0, 1, 6, NEVER]),
-        unkillable=dice.random() < 0.01,
-    )
-
-
-def _tenant(dice, number):
-    kinds = ["StatefulSet", "Job", "DaemonSet", "Node", None, *["ReplicaSet"] * 3]
-    kind = dice.choice([*kinds * 3, "Workflow", "Pod", "VirtualMachineInstance"])
-    sidecars = tuple(f"sidecar{n}" for n in range(dice.choice([0, 0, 0, 1, 2])))
-    fields = {
-        "priority": dice.choice([0, 0, 0, -10, 1000, 10**9, CRITICAL_PRIORITY]),
-        "grace": dice.choice([1, 5, 30, 30, 600]),
-        "sidecars": sidecars,
-        "pinned": dice.random() < 0.05,
-        "own_stop_signal": dice.random() < 0.05,
-        "calls_hang": dice.random() < 0.02,
-        "restarts": kind not in ("Job", "VirtualMachineInstance") and dice.random() < 0.7,
-    }
-    if kind == "Node":
-        component = dice.choice(["etcd", "kube-apiserver", "kube-scheduler", "other"])
-        fields |= {"static_uid": f"static{number}", "labels": {"component": component}}
-    elif kind == "DaemonSet":
-        claim = dice.choice([None, "storage", "network"])
-        fields |= {"role_claim": claim, "host_access": True}
-    else:
-        fields |= {
-            "persistent": dice.random() < 0.25,
-            "unmount_takes": dice.choice([0.2, 0.2, 8, NEVER]),
-            "unmount_raises": dice.random() < 0.1,
-            "budget_until": dice.choice([0] * 10 + [TRIGGER_AT + 3, NEVER]),
-            "webhook_until": dice.choice([0] * 24 + [TRIGGER_AT + 3, NEVER]),
-            "undeletable": dice.random() < 0.5,
-            "service": dice.choice([None, None, "shared", f"service{number}"]),
-            "placed_in": dice.choice([0.5, 0.5, 0.5, 6, NEVER]),
-            "ready_in": dice.choice([0.5, 4, 4, NEVER]),
-            "migrates_in": dice.choice([3, NEVER]),
-            "arrives_at": TRIGGER_AT + dice.uniform(0, 4) ** 2 / 4 if dice.random() < 0.06 else 0,
-        }
-    containers = [_behaviour(dice, each) for each in ("main", *sidecars)]
-    return tenant(f"pod{number}", *containers, controller=kind, **fields)
-
-
-def _settings(dice):
-    total = dice.choice([10, 20, 30, 45, 120])
-    bands = two_bands(total, dice.choice([None, total / 2, 0]))
-    if dice.random() < 0.2:
-        priorities = dice.sample([0, 1000, 10**9, CRITICAL_PRIORITY], dice.randint(1, 4))
-        bands = tuple(Band(p, dice.choice([2, 10, 25]), BY_PRIORITY) for p in sorted(priorities))
-    return Settings(
-        bands=bands,
-        evict=dice.random() < 0.9,
-        exclude_from_load_balancers=dice.random() < 0.3,
-        settle_time=dice.choice([0, 0, 0, 5]),
-        replacement_wait=dice.choice([0, 5, 30, 30]),
-    )
-
-
-def _earlier(dice, settings):
-    whole = dice.random() < 0.6 or not settings.evict
-    resumed = dice.random() < 0.25
-    shorter = replace(settings, bands=two_bands(dice.choice([0, 4])))
-    return Earlier(
-        whole,
-        before=dice.choice([0.003, 0.5, 3, 10, 60]),
-        limit=dice.choice([None, None, 2, 30]),
-        resumed=resumed,
-        reload_to=shorter if whole and not resumed and dice.random() < 0.3 else None,
-    )
-
-
-def make_scenario(seed):
-    dice = random.Random(seed)
-
-    def moment():
-        return TRIGGER_AT + dice.choice([-5, dice.uniform(0, 0.3), dice.uniform(0, 15)])
-
-    def sometimes(chance, value, otherwise=None):
-        return value if dice.random() < chance else otherwise
-
-    settings = _settings(dice)
-    trigger = dice.choice(["logind"] * 10 + ["systemd", "systemd", "all", "all", "evict", None])
-    trigger = "all" if trigger == "evict" and not settings.evict else trigger
-    faults = {fault: moment() for fault in dice.sample(FAULTS, dice.choice([0, 0, 1, 1, 2, 3]))}
-    for fault in faults.keys() & {"bus-lost", "agent-frozen"}:
-        faults[fault] = max(faults[fault], TRIGGER_AT + 0.01)  # once the request has been heard
-    lasts = {fault: dice.choice([0.1, 1, 6, NEVER, NEVER]) for fault in API_FAULTS}
-    lasts |= {fault: dice.choice([0.05, 1]) for fault in API_HICCUPS}
-    lasts["agent-frozen"] = dice.choice([3, 200])
-    crashes = ()
-    if faults.pop("crash", None) or dice.random() < 0.15:
-        faults.pop("disk", None)  # with both, the drain would rightly begin again
-        crashes = tuple(dice.randint(1, 25) for _ in range(dice.choice([1, 1, 2])))
-    tenants = tuple(_tenant(dice, number) for number in range(dice.randint(0, 9)))
-    statics = [each.pod.name for each in tenants if each.pod.static]
-    return Scenario(
-        tenants=tenants,
-        settings=settings,
-        trigger=trigger,
-        limit=dice.choice([None] * 5 + [30, 5, 2]) if trigger != "systemd" else None,
-        earlier=sometimes(0.15, _earlier(dice, settings)) if trigger else None,
-        cancelled_at=sometimes(0.12, TRIGGER_AT + dice.uniform(0.02, 4), NEVER),
-        soft_reboot=dice.random() < 0.15,
-        faults=faults,
-        lasts={fault: time for fault, time in lasts.items() if fault in faults},
-        crashes=crashes,
-        log_after_crash=sometimes(0.1, dice.choice(["empty", "newer"])) if crashes else None,
-        bad_file_at=sometimes(0.08, max(moment(), TRIGGER_AT - 0.5), NEVER),
-        uncordoned_at=sometimes(0.04, TRIGGER_AT + dice.uniform(0.5, 3), NEVER),
-        forged_mirror_of=sometimes(0.15, dice.choice(statics)) if statics else None,
-        latency=dice.choice([0.001, 0.02, 0.2]),
-        processes_visible=dice.random() < 0.85,
-        saved_list=dice.random() < 0.8,
-        cordoned=dice.random() < 0.15,
-        excluded=dice.random() < 0.1,
-        hook_takes=dice.choice([0, 0, 0, 2, NEVER]),
-        crowd=dice.choice([0, CROWD]),
-        other_node=dice.random() < 0.5,
-        served_elsewhere=sometimes(0.3, ("shared",), ()),
-        has_endpoints=dice.random() < 0.95,
-    )

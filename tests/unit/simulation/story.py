@@ -10,12 +10,13 @@ from unittest import mock
 
 from structlog.testing import capture_logs
 
+from agent.core.events import Kind
 from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.agent import AgentUnit, simulated_host
 from tests.unit.simulation.api import Api
 from tests.unit.simulation.evidence import Evidence, Moment
 from tests.unit.simulation.host import Host
-from tests.unit.simulation.kubelet import Kubelet
+from tests.unit.simulation.kubelet import OWN_SHUTDOWN, Kubelet
 from tests.unit.simulation.loop import VirtualLoop
 from tests.unit.simulation.requests import Request, from_call
 from tests.unit.simulation.runtime import Runtime, Volumes
@@ -23,7 +24,8 @@ from tests.unit.simulation.scenario import BAD_FILE, NEVER, TRIGGER_AT
 from tests.unit.simulation.world import World
 
 MENDED_AFTER, RECONNECT, SETTLED_AFTER = 20, 10, 45
-UNCOUNTED = ("drop a call",)  # these change nothing on the node, so no crash is timed by them
+# These change nothing on the node, so no crash is timed by them.
+UNCOUNTED = ("drop a call", "try to kill", "arrive", "announce", "uncordon by hand")
 
 
 class Story:
@@ -37,6 +39,7 @@ class Story:
         self.evidence = Evidence(scenario, self.world.diary, log, self.api.marks())
         self._countdown, self._start_dropped = [], False
         self.world.on_note = self._count_down
+        self._shutdown = self._job = None
 
     async def play(self):
         loop, scenario, evidence = asyncio.get_running_loop(), self.scenario, self.evidence
@@ -52,6 +55,8 @@ class Story:
             await asyncio.sleep(MENDED_AFTER)
             self._mend()
             await asyncio.sleep(SETTLED_AFTER)
+            self._end_job()
+            self.world.note("end")
             evidence.end, last = self._moment(), self.agent.process
             self.agent.stop()
             await until_deadline(now() + 60, self.agent.exited.wait())
@@ -59,9 +64,19 @@ class Story:
             left = (task for task, owner in loop.owners.items() if owner is last and last)
             evidence.leftovers = [task.get_name() for task in left if not task.done()]
             evidence.leftovers += loop.complaints
-            return replace(evidence, diary=list(evidence.diary), log=list(evidence.log))
+            told = {name: list(getattr(evidence, name)) for name in ("diary", "log", "finishes")}
+            return replace(evidence, **told)
         finally:
             await loop.unwind()
+
+    def on_log(self, entry):
+        kind = entry.get("kind")
+        if kind in (Kind.POD_EXITED, Kind.POD_KILLED):
+            name = entry["pod"].partition("/")[2]
+            running = [box for box in self.world.running() if box.pod.name == name]
+            self.world.note("report", name, str(len(running)))
+        elif kind is Kind.DRAIN_FINISHED:
+            self.world.later(0, lambda: self.evidence.finishes.append(self._moment()))
 
     async def _request(self):
         await (self._shut_down() if self.scenario.shutdown else self._drain_by_hand())
@@ -82,13 +97,15 @@ class Story:
         world.later(scenario.faults.get("agent-frozen", NEVER) - now(), self._freeze_agent)
         world.later(scenario.bad_file_at - now(), self._reload, BAD_FILE)
         world.later(scenario.uncordoned_at - now(), self._uncordon)
+        if scenario.agent_job:
+            world.later(scenario.agent_job[1] - now(), self._run_job, scenario.agent_job[0])
         await sleep_until(scenario.begins_at - 1)
         self.agent.start()
         await sleep_until(scenario.begins_at)
 
     async def _drain_earlier(self, earlier):
         self.world.note("earlier drain")
-        self._ask("Drain", "bt", earlier.whole, (earlier.limit or 0) * 1e6)
+        self._ask_for_drain(earlier.whole, earlier.limit, earlier.flags)
         if earlier.reload_to:
             await asyncio.sleep(earlier.before / 2)
             self._reload(earlier.reload_to)
@@ -100,11 +117,14 @@ class Story:
     async def _drain_by_hand(self):
         scenario = self.scenario
         if scenario.trigger:
-            self._ask("Drain", "bt", scenario.whole, (scenario.limit or 0) * 1e6)
+            self._ask_for_drain(scenario.whole, scenario.limit, scenario.flags)
         await sleep_until(min(scenario.cancelled_at, TRIGGER_AT + scenario.available + 5))
         while scenario.cancelled_at == NEVER and self.world.broken("agent-frozen"):
             await asyncio.sleep(5)
         self.evidence.drained, self._countdown = self._moment(), []
+        await self._resume()
+
+    async def _resume(self):
         if not await until_deadline(now() + MENDED_AFTER, self._agent_answers()):
             self._mend()
             await until_deadline(now() + MENDED_AFTER, self._agent_answers())
@@ -114,27 +134,50 @@ class Story:
     async def _shut_down(self):
         host, scenario = self.host, self.scenario
         gives_up_at = TRIGGER_AT + (host.limit or scenario.settings.wanted + 5)
-        kind = "shutdown" if scenario.trigger == "logind" else "bypass"
-        self.evidence.requests.append(Request(kind, now(), host.limit))
         if scenario.trigger == "logind":
-            host.preparing = True
-            self._announce()
+            self._announce_shutdown(Request("shutdown", now(), host.limit))
             if not await until_deadline(min(scenario.cancelled_at, gives_up_at), self._released()):
                 self.evidence.drained = self._moment()
             if now() >= scenario.cancelled_at:
                 await self._cancel()
                 return
-        # A start that systemd drops here is not the agent's to make up for.
-        self._start_dropped = self.kubelet.wanted and self.kubelet.going
-        host.stopping, self.kubelet.wanted = True, False
-        self.world.note("systemd stops")
-        self.agent.stop()
+        else:
+            self._shutdown = Request("bypass", now())
+            self.evidence.requests.append(self._shutdown)
+        await self._stop_units()
         gives_up_at = now() + scenario.settings.wanted + 25
         cancelled_at = scenario.cancelled_at if scenario.trigger == "systemd" else NEVER
         if await until_deadline(min(cancelled_at, gives_up_at), self.agent.exited.wait()):
             self.evidence.released_at = min(self.evidence.released_at, now())
         self.evidence.drained = self.evidence.drained or self._moment()
         await (self._cancel() if now() >= cancelled_at else self._reboot())
+
+    def _announce_shutdown(self, request):
+        request.flags += ("standby",) * self.kubelet.holds_a_lock
+        self.evidence.requests.append(request)
+        self._shutdown, self.host.preparing = request, True
+        self.world.note("announce")
+        self._announce()
+        self.kubelet.shut_down_pods()
+
+    async def _stop_units(self):
+        if self._shutdown.kind == "shutdown" and self.kubelet.holds_a_lock:
+            await sleep_until(self._shutdown.at + OWN_SHUTDOWN + 1)
+        # A start that systemd drops here is not the agent's to make up for.
+        self._start_dropped = self.kubelet.wanted and self.kubelet.going
+        self.host.stopping, self.host.restarting, self.kubelet.wanted = True, False, False
+        self.world.note("systemd stops")
+        self._end_job()
+        self.agent.stop()
+
+    def _run_job(self, verb):
+        # A process with no handlers yet would die of the signal, as in a crash.
+        if self.agent.answers and not (self.agent.being_stopped or self.evidence.drained):
+            self._job = asyncio.create_task(self.agent.run_job(verb))
+
+    def _end_job(self):
+        if self._job:
+            self._job.cancel()
 
     async def _released(self):
         await self.host.lock.free.wait()
@@ -143,6 +186,8 @@ class Story:
     async def _cancel(self):
         host, agent, self._countdown = self.host, self.agent, []
         self.world.note("cancel")
+        self._shutdown.called_off_at = now()
+        stopped_by_shutdown = host.stopping
         if host.stopping:
             self.kubelet.wanted = self.evidence.kubelet_ran and bool(self.kubelet.process)
         host.preparing = host.stopping = False
@@ -150,7 +195,7 @@ class Story:
             self.kubelet.start_unit()
         if self.scenario.trigger == "logind" and self.scenario.latency < 0.1:
             self._announce()  # from systemd 257, there is no such signal
-        if agent.being_stopped:
+        if stopped_by_shutdown:
             await until_deadline(now() + 300, agent.exited.wait())
             agent.being_stopped = False
             self.world.note("start the agent", by="agent" if host.restart_asked else "root")
@@ -158,6 +203,10 @@ class Story:
 
     async def _reboot(self):
         host, agent, self._countdown = self.host, self.agent, []
+        # An agent that had no part in the shutdown cannot tell a soft reboot from its own restart.
+        crashed = any(each.what == "crash" and each.at > now() - 0.6 for each in self.world.diary)
+        if self.scenario.soft_reboot and (crashed or "standby" in self._shutdown.flags):
+            self.world.note("go unnoticed")
         self.world.note("power off")
         agent.kill()
         self.kubelet.power_off()
@@ -176,9 +225,7 @@ class Story:
         agent.start()
 
     def _moment(self):
-        agent, status = self.agent, None
-        if agent.process and agent.bus and agent.bus.on_call:
-            status = agent.bus.on_call.__self__._status()
+        agent = self.agent
         record = agent.report()
         report, exit_status = agent.as_printed(record)
         return Moment(
@@ -191,10 +238,18 @@ class Story:
             objects=dict(self.api.pods),
             events=list(self.api.events.values()),
             record=record,
-            status=status,
+            status=agent.read_status(),
+            mounted=set(self.world.mounted),
             lock_held=self.host.lock.held,
             kubelet_running=self.kubelet.running,
         )
+
+    def _ask_for_drain(self, stops_all_pods, limit, flags):
+        if flags:
+            flags = [*flags, *["all"] * stops_all_pods]
+            self._ask("DrainWithOptions", "asts", flags, (limit or 0) * 1e6, "")
+        else:
+            self._ask("Drain", "bt", stops_all_pods, (limit or 0) * 1e6)
 
     def _ask(self, *call):
         self.evidence.requests.append(request := from_call(now(), *call))
@@ -247,11 +302,11 @@ class Story:
         self.kubelet.look()
 
     def _mend(self):
-        self.world.mended = True
+        self.world.mend()
         self._recover("agent-frozen")
-        # A shutdown that came and went while no agent ran leaves a drain by hand for root to undo.
-        report = self.agent.report()
-        if self.scenario.shutdown and report and not report.state.shutting_down:
+        # A shutdown that is cancelled or unnoticed leaves a drain by hand for root to undo.
+        stands = self.world.has_noted("go unnoticed") or not self.world.has_noted("power off")
+        if self.scenario.shutdown and self.scenario.earlier and stands:
             self.world.later(0 if self.agent.answers else RECONNECT, self._ask, "Resume")
         # A reload to 0s rightly leaves the node with no lock, so root takes that back.
         if self.scenario.earlier and self.scenario.earlier.reload_to:
@@ -270,6 +325,7 @@ def play(scenario, story=Story):
     loop = VirtualLoop(start=min(scenario.begins_at, TRIGGER_AT - 5) - 5)
 
     def add_time(_logger, _level, entry):
+        playing.on_log(entry)
         return entry | {"at": loop.time()}
 
     with (
@@ -279,7 +335,8 @@ def play(scenario, story=Story):
         mock.patch("agent.drain.pods.crowd.CROWD", scenario.crowd),
         mock.patch("agent.daemon.node.leftovers.FEW", scenario.crowd),
     ):
+        playing = story(scenario, Path(folder, "run"), log)
         try:
-            return loop.run_until_complete(story(scenario, Path(folder, "run"), log).play())
+            return loop.run_until_complete(playing.play())
         finally:
             loop.close()

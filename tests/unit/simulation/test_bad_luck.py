@@ -221,3 +221,11 @@ def test_a_pod_whose_step_ends_before_its_eviction_is_answered_stops_in_place():
         crowd=0,
     )
     assert outcomes(evidence)["last"] is Outcome.EXITED
+
+
+def test_a_runtime_that_does_not_signal_a_pod_is_named_once():
+    pods = (tenant(name, controller=None, own_stop_signal=True) for name in ("one", "two"))
+    evidence = play(*pods, faults={"runtime-down": 0})
+    assert evidence.said(Kind.DEGRADED) == [
+        "Going on without the runtime: cannot reach the runtime"
+    ]

@@ -184,3 +184,14 @@ def test_a_crowd_does_not_spend_its_wait_on_a_slow_pod_with_a_volume():
     slow = tenant("slow", STUBBORN, persistent=True, grace=600)
     evidence = play(*CROWD, WEB, slow)
     assert replacement(evidence) == (Replacement.READY, 6)
+
+
+def test_a_look_at_the_services_that_vanishes_is_sent_again():
+    evidence = play(WEB, faults={"api-silent": TRIGGER_AT}, lasts={"api-silent": 0.1})
+    assert replacement(evidence) == (Replacement.READY, 6)
+
+
+def test_a_slow_api_does_not_make_the_cluster_pass_for_one_node():
+    web = tenant("web", service="web", placed_in=10)
+    evidence = play(web, other_node=True, faults={"api-slow": 0})
+    assert replacement(evidence)[0] is Replacement.READY

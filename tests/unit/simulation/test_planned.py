@@ -1,7 +1,6 @@
 """Planned reboots, and the requests that can come between."""
 
 import functools
-import itertools
 
 import pytest
 
@@ -10,6 +9,7 @@ from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome, Replacement
 from agent.core.settings import Settings
 from tests.unit.simulation import planned, scenario
+from tests.unit.simulation.promises import broken
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Scenario
 from tests.unit.simulation.test_stories import CSI, lived, outcomes, when
 
@@ -17,12 +17,11 @@ tenant = functools.partial(scenario.tenant, grace=30)
 WEB = tenant("web")
 JOB = tenant("job", controller="Job", restarts=False, ends_at=TRIGGER_AT + 300)
 NOTICES = Settings(notices={"aws": ""})
-QUICK = 60
 
 
 def play(*tenants, **options):
     evidence = planned.play(Scenario(tenants, trigger="reboot", latency=0.001, **options))
-    assert not planned.broken(evidence), str(evidence)
+    assert not broken(evidence), str(evidence)
     return evidence
 
 
@@ -57,7 +56,7 @@ def test_a_stuck_unmount_takes_nothing_from_a_later_steps_grace():
 def test_it_gives_up_if_logind_would_cut_a_grace():
     evidence = planned.play(
         Scenario(
-            (tenant("db", controller=None, grace=600),), trigger="reboot", limit=135, deadline=60
+            (tenant("db", controller=None, grace=600),), trigger="reboot", limit=135, deadline=600
         )
     )
     assert "only 2m15s, which would cut the grace of default/db" in evidence.record.state.gave_up
@@ -67,7 +66,7 @@ def test_it_gives_up_if_logind_would_cut_a_grace():
 @pytest.mark.parametrize("kind", [{}, {"priority": CRITICAL_PRIORITY}, {"controller": None}])
 def test_it_gives_up_at_a_budget_and_leaves_the_node_as_it_was(kind):
     evidence = play(tenant("web", budget_until=NEVER, **kind), deadline=600)
-    assert "/web (it would violate a budget" in evidence.record.state.gave_up
+    assert "/web (The disruption budget web" in evidence.record.state.gave_up
     assert 600 <= when(evidence, "uncordon") < 601
     assert not evidence.happenings("term", "delete", "ask for the reboot")
     assert hooks(evidence)[-2:] == ["resume", "gave-up"]
@@ -130,8 +129,8 @@ def test_a_notice_takes_over_and_all_is_over_by_its_time():
     stubborn = tenant("bare", Behaviour("main", exits_after=NEVER), controller=None, grace=600)
     evidence = play(JOB, stubborn, CSI, settings=NOTICES, second=("notice", TRIGGER_AT + 50))
     assert when(evidence, "term", "job") < 53
-    assert when(evidence, "exit", "csi") < 50 + planned.NOTICE
-    assert when(evidence, "uncordon") > 50 + planned.NOTICE
+    assert when(evidence, "exit", "csi") < 50 + Scenario.notice_gives
+    assert when(evidence, "uncordon") > 50 + Scenario.notice_gives
     assert not evidence.happenings("ask for the reboot")
 
 
@@ -153,39 +152,3 @@ def test_a_restarted_agent_goes_on_and_reboots_once(after):
     evidence = play(job, WEB, CSI, settings=Settings(max_unavailable=1), crashes=(after,))
     assert evidence.happenings("crash")
     assert len(evidence.happenings("ask for the reboot")) == 1
-
-
-# The last two have a critical VM, and two waits that end a rounding error apart.
-@pytest.mark.parametrize("seed", [*range(QUICK), 1_106_219, 3_007_999])
-def test_a_random_planned_reboot_keeps_its_promises(seed):
-    evidence = planned.play(planned.make_scenario(seed))
-    assert not planned.broken(evidence), str(evidence)
-
-
-async def _nothing(*_):
-    return []
-
-
-@pytest.mark.parametrize(
-    ("check", "name", "fault"),
-    [
-        ("no_budget_is_broken", "agent.daemon.requests.obstacles.budgets", _nothing),
-        ("no_grace_is_cut", "agent.core.settings.Settings.unhurried", lambda self: self),
-        ("no_work_is_interrupted", "agent.daemon.requests.obstacles.unfinished_work", lambda _: []),
-        (
-            "the_slot_is_held_throughout_and_given_back",
-            "agent.daemon.requests.sequence.PlannedRequest._slot",
-            _nothing,
-        ),
-        (
-            "it_reboots_in_time_or_says_why_not",
-            "agent.core.record.DrainState.request_expires_at",
-            property(lambda state: state.started_at + 5000),
-        ),
-    ],
-    ids=lambda value: value if isinstance(value, str) and "." not in value else "",
-)
-def test_a_planted_fault_is_caught(monkeypatch, check, name, fault):
-    monkeypatch.setattr(name, fault)
-    stories = map(planned.play, map(planned.make_scenario, itertools.count()))
-    assert any(check in planned.broken(each) for each in itertools.islice(stories, 300))

@@ -1,12 +1,15 @@
-"""Random drains keep the promises. `play(make_scenario(SEED))` repeats any one of them."""
+"""Random drains keep the promises. `python -m tests.unit.simulation SEED` tells any one's story."""
+
+import functools
 
 import pytest
 
-from tests.unit.simulation.promises import broken
-from tests.unit.simulation.scenario import make_scenario
-from tests.unit.simulation.story import play
+from tests.unit.simulation.draws import make_scenario, plain_scenario
+from tests.unit.simulation.planned import play
+from tests.unit.simulation.promises import CHECKS, Tally, broken
+from tests.unit.simulation.promises.replacements import covered_evictions
 
-QUICK, ALL, BATCH = 500, 10_000, 100
+QUICK, ALL, BATCH = 300, 10_000, 100
 # Steps that end as an eviction is answered, as it hangs, as a pod with a volume is killed, and
 # as a restarted agent finds a crowd.
 RARE = (710_366, 1_014_773, 1_118_360, 1_303_461)
@@ -15,26 +18,59 @@ RARE = (710_366, 1_014_773, 1_118_360, 1_303_461)
 RARE += (4_008_496, 16_039_071, 4_055_107, 11_004_061)
 
 
+@functools.cache
 def batch(first):
-    marks = [pytest.mark.extended] if first >= QUICK else []
-    return pytest.param(range(first, first + BATCH), id=str(first), marks=marks)
-
-
-@pytest.mark.parametrize("seeds", [RARE, *map(batch, range(0, ALL, BATCH))])
-def test_the_promises_hold(seeds):
-    for seed in seeds:
+    """The tally of a batch of seeds, its failures, and in how many promise 10 covered a pod."""
+    tally, failures, covered = Tally(), {}, 0
+    for seed in range(first, first + BATCH):
         evidence = play(make_scenario(seed))
-        assert not broken(evidence), f"seed {seed}\n{evidence}"
+        covered += any(covered_evictions(evidence))
+        if found := tally.add(evidence):
+            failures[seed] = found
+    return tally, failures, covered
+
+
+def quick_batches():
+    return [batch(first) for first in range(0, QUICK, BATCH)]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(first, marks=[pytest.mark.extended] * (first >= QUICK))
+        for first in range(0, ALL, BATCH)
+    ],
+)
+def test_the_promises_hold(first):
+    assert batch(first)[1] == {}
+
+
+@pytest.mark.parametrize("seed", RARE)
+def test_the_promises_hold_in_a_rare_story(seed):
+    evidence = play(plain_scenario(seed))
+    assert not broken(evidence), str(evidence)
+
+
+def test_every_check_is_judged():
+    judged = {name for tally, *_ in quick_batches() for name in +tally.judged}
+    assert judged == {check.__name__ for check in CHECKS}
+
+
+def test_promise_10_is_judged_wherever_it_applies():
+    name = "a_pod_serves_until_it_is_replaced"
+    for tally, _, covered in quick_batches():
+        assert tally.judged[name] == tally.applied[name] == covered > BATCH / 5
+        assert not [excuse for check, excuse in tally.excused if check == name]
 
 
 def test_a_pod_that_is_killed_as_its_step_ends_still_has_its_volume_unmounted():
-    evidence = play(make_scenario(722_427))
+    evidence = play(plain_scenario(722_427))
     unmounted = [each.pod for each in evidence.happenings("unmount")]
     assert (unmounted, evidence.record.pods["pod1"].note) == (["pod1"], ""), evidence
 
 
 def test_a_pod_whose_stop_began_too_late_for_a_signal_is_left_to_systemd():
-    evidence = play(make_scenario(12_066_555))
+    evidence = play(plain_scenario(12_066_555))
     assert evidence.record.pods["pod0"].began_at, evidence
     assert not evidence.happenings("term", "kill", "sweep", pod="pod0"), evidence
     assert evidence.happenings("sweep", pod="pod7"), evidence  # it had its grace

@@ -78,6 +78,7 @@ class World:
         for behaviour in tenant.containers:
             box = Box(self, tenant, behaviour)
             self.boxes[box.handle.id] = box
+        self.note("arrive", tenant.pod.name)
         if tenant.pod.persistent:
             self.mounted.add(tenant.pod.name)
 
@@ -94,11 +95,19 @@ class World:
                 return fault
         return None
 
+    def mend(self):
+        if not self.mended:
+            self.mended = True
+            self.note("mend")
+
     def note(self, what, pod="", detail="", by=None):
         running = tuple(box for box in self.running() if not box.doomed)
         by = by or getattr(PROCESS.get(), "name", "")
         self.diary.append(Happening(now(), what, pod, detail, by, running, self.listed()))
         self.on_note(what)
+
+    def has_noted(self, *kinds, pod=None):
+        return any(each.what in kinds and pod in (None, each.pod) for each in self.diary)
 
     def later(self, seconds, action, *arguments):
         if seconds != NEVER:

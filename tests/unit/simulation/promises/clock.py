@@ -1,14 +1,13 @@
 """How much time the requests allow, and how much of it docs/drain.md gives to one pod's step."""
 
+import functools
 from dataclasses import dataclass, replace
 
-from agent.core.events import Kind
-from tests.unit.simulation.promises import steps
+from tests.unit.simulation.promises import standing, steps
+from tests.unit.simulation.promises.standing import MARGIN, NOTICE_ENDS_EARLY
 from tests.unit.simulation.scenario import NEVER
 
-MARGIN = 15
 WRAP_UP = 3  # the margin's last seconds are for the last SIGKILL to work, and for the report
-NOTICE_ENDS_EARLY = 5
 NOTICE_POLL = 2  # a notice is read once a second, perhaps by an agent that has just restarted
 LEAST_STEP = 2  # a second of grace, and a second for SIGKILL to work
 
@@ -17,6 +16,7 @@ LEAST_STEP = 2  # a second of grace, and a second for SIGKILL to work
 class Allowance:
     """The time of a drain that may override budgets and cut graces."""
 
+    request: object
     settings: object
     stops_all_pods: bool
     since: float
@@ -41,41 +41,43 @@ class Share:
     step: steps.Step
     grace: float  # the lesser of the pod's own and its band's
     floor: float
+    guarantee: float
     ends_at: float  # the rest of the total is the other steps' guarantees
 
 
-def wanted(settings):
-    return sum(band.seconds for band in settings.bands) + MARGIN
-
-
-def urgent_at(notice, settings):
-    """When no more is left than a shutdown would get."""
-    return max(notice.at, notice.expires_at - wanted(settings) - NOTICE_ENDS_EARLY)
-
-
+@functools.lru_cache(maxsize=1)
 def allowances(evidence):
     settings, found = evidence.scenario.settings, []
-    hurried = []
-    for request in evidence.accepted:
-        if request.kind == "notice":
-            at = urgent_at(request, settings)
-            limit = max(1, request.expires_at - at - NOTICE_ENDS_EARLY - NOTICE_POLL)
-            hurried += [(at, limit, True)] * (at < request.called_off_at)
-        elif not request.keeps_budgets:
-            limit = min(request.limit or NEVER, evidence.logind_limit(request))
-            hurried.append((request.at, limit, request.stops_all_pods))
-    finishes = [entry["at"] for entry in evidence.entries(Kind.DRAIN_FINISHED)]
-    finishes += [request.at for request in evidence.requests if request.kind == "resume"]
-    for at, limit, stops_all_pods in sorted(hurried):
-        available = min(limit, wanted(settings))
-        new = Allowance(settings, stops_all_pods, at, at + available, available / wanted(settings))
+    wanted = standing.wanted(settings)
+    for each in standing.standings(evidence):
+        if not each.hurried:
+            continue
+        at, limit = each.since, _limit(evidence, each)
+        available = min(limit, wanted)
+        new = Allowance(
+            each.request, settings, each.stops_all_pods, at, at + available, available / wanted
+        )
         if last := found[-1] if found else None:
             last.until = at
-            running = at < last.deadline_at and not any(last.since < end < at for end in finishes)
-            if running and (last.stops_all_pods or not stops_all_pods):
-                new = _joined(last, at, limit)
+            ended_at = min(
+                standing.finished_at(evidence, last.since),
+                standing.resumed_at(evidence, last.since),
+                standing.gave_up_at(evidence, last.since),
+            )
+            if at < min(ended_at, last.deadline_at) and (
+                last.stops_all_pods or not each.stops_all_pods
+            ):
+                new = replace(_joined(last, at, limit), request=each.request)
         found.append(new)
     return found
+
+
+def _limit(evidence, each):
+    request = each.request
+    if request.kind == "notice":
+        return max(1, request.expires_at - each.since - NOTICE_ENDS_EARLY - NOTICE_POLL)
+    asked = [other.limit for other in evidence.accepted if "now" in other.flags and other.limit]
+    return min([request.limit or NEVER, *(asked if "asked" in request.flags else [])])
 
 
 def _joined(last, at, limit):
@@ -92,11 +94,21 @@ def shares(evidence, name, began, until):
     """
     deleted = {each.pod for each in evidence.happenings("delete") if each.at <= until}
     staying = {box.pod.name for box in began.running} - deleted
+    unmounted = {each.pod for each in evidence.happenings("unmount") if each.at <= began.at}
+    mounted = {each for each in deleted - unmounted if evidence.tenants[each].pod.persistent}
+    staying |= mounted - {box.pod.name for box in began.running}
+    staying |= {key for key, each in evidence.tenants.items() if 0 < each.arrives_at <= until}
     for allowance in allowances(evidence):
         if allowance.since <= until and allowance.until >= began.at - 2:
             for pods in _pod_lists(evidence, until):
-                if name in pods:
-                    yield _share(allowance, pods, name, staying - {name})
+                for each in _with_and_without_evictions(evidence, allowance) * (name in pods):
+                    yield _share(each, pods, name, staying - {name})
+
+
+def _with_and_without_evictions(evidence, allowance):
+    if evidence.evicts:
+        return [allowance]
+    return [allowance, replace(allowance, settings=replace(allowance.settings, evict=False))]
 
 
 def _share(allowance, pods, name, staying):
@@ -104,18 +116,19 @@ def _share(allowance, pods, name, staying):
     own = steps.step_of(pods[name], settings)
     unfinished = {steps.step_of(pod, settings) for pod in pods.values() if pod.name in staying}
     later = []
-    for step, guarantee in steps.guarantees(pods.values(), settings).items():
+    guarantees = steps.guarantees(pods.values(), settings)
+    for step, guarantee in guarantees.items():
         if step > own:
             later.append(guarantee * scale)
         elif step in unfinished and not step.after_evictions:
-            # Its pods that could not be evicted make a step of their own, with a floor.
+            # Its pods that could not be evicted or unmounted get a floor in a later step.
             later.append(min(step.band_seconds, steps.LONG_FLOOR) * scale)
     # Under a short limit, the seconds that every step takes can outweigh the margin.
     least = sum(max(LEAST_STEP, each) for each in later) + LEAST_STEP * (not own.after_evictions)
     ends_at = min(allowance.total_ends_at - sum(later), allowance.last_kill_at - least)
     grace = min(steps.own_grace(pods[name]), own.band_seconds * scale)
     floor = steps.floors(pods.values(), settings)[own] * scale
-    return Share(allowance, own, grace, floor, ends_at)
+    return Share(allowance, own, grace, floor, guarantees[own] * scale, ends_at)
 
 
 def _pod_lists(evidence, until):

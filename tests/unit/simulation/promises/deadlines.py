@@ -1,0 +1,87 @@
+"""Promise 2, and the deadlines of the drains that hold up no shutdown."""
+
+from tests.unit.simulation.promises import faults, standing, steps
+from tests.unit.simulation.promises.verdict import require
+from tests.unit.simulation.scenario import NEVER
+
+
+def _overdue(evidence, since, due_at, ended_at):
+    """The seconds past the deadline in which an agent ran, and knew when its time had begun."""
+    absences = faults.absences(evidence)
+    # logind does not say when its limit began, so an agent that missed the signal starts late.
+    due_at += next((ends - since for begins, ends in absences if begins <= since + 0.02 < ends), 0)
+    if (lost_at := evidence.first("lose the log", since=since)) < ended_at:
+        due_at += lost_at + 1 - since
+    # One that comes back past the deadline takes a moment to see that.
+    away = [(begins, ends + 1) for begins, ends in absences]
+    return ended_at - due_at - faults.seconds(away, due_at, ended_at)
+
+
+def _released_by(evidence, each, available):
+    shutdown = each.request
+    ended_at = min(evidence.released_at, each.until)
+    late = _overdue(evidence, each.since, each.since + available, ended_at)
+    excuse = "no agent could hear of the shutdown" * standing.unheard(evidence, shutdown)
+    return require(late <= 0.01, f"the host was held for {ended_at - each.since:.2f}s", excuse)
+
+
+def the_host_is_released_in_time(evidence):
+    wanted = standing.wanted(evidence.scenario.settings)
+    for each in standing.standings(evidence):
+        if each.request.is_shutdown and each.hurried:
+            yield _released_by(evidence, each, min(wanted, each.request.limit or NEVER))
+
+
+def a_planned_reboot_is_lengthened_only_to_fit(evidence):
+    """Each remaining pod can have a step of its own, in a band that regular and critical share."""
+    for each in standing.standings(evidence):
+        if each.request.is_shutdown and not each.hurried:
+            pods = {box.pod.name: box.pod for box in evidence.as_of(each.since).running}
+            graces = sum(pod.grace or steps.LONG_FLOOR for pod in pods.values())
+            yield _released_by(
+                evidence, each, standing.wanted(evidence.scenario.settings) + 2 * graces
+            )
+
+
+def a_drain_ends_by_its_deadline(evidence):
+    """That is `--deadline` for a drain by hand, and its time for a notice."""
+    wanted = standing.wanted(evidence.scenario.settings)
+    found = standing.standings(evidence)
+    for each in found:
+        request = each.request
+        if not each.hurried or request.is_shutdown:
+            continue
+        due_at = (
+            request.expires_at
+            if request.kind == "notice"
+            else each.since + min(wanted, request.limit or NEVER)
+        )
+        # A drain of every pod that has finished serves for this request too.
+        served = any(
+            moment.report
+            and moment.report["all"]
+            and moment.at < each.since < standing.gave_up_at(evidence, moment.at)
+            for moment in evidence.finishes
+        )
+        overtaken_at = min(
+            (other.since for other in found if other.since > each.since), default=NEVER
+        )
+        if not served:
+            ended_at = min(
+                standing.finished_at(evidence, each.since),
+                standing.gave_up_at(evidence, each.since),
+                evidence.first("lose the log", since=each.since),
+                overtaken_at,
+                each.until,
+            )
+            late = _overdue(evidence, each.since, due_at, ended_at)
+            yield require(
+                late <= 0.01, f"the {request.kind} of {each.since} took until {ended_at:.2f}"
+            )
+
+
+CHECKS = (
+    the_host_is_released_in_time,
+    a_planned_reboot_is_lengthened_only_to_fit,
+    a_drain_ends_by_its_deadline,
+)

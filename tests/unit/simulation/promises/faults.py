@@ -1,0 +1,102 @@
+"""Which seconds and which pods each fault touched. An excuse may cover no more than that."""
+
+from tests.unit.simulation.agent import RESTART
+from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
+
+# The agent probes a lost API server once a second, and a probe can hang for two more.
+API_FOUND_AGAIN = 3.5
+
+
+def spans(evidence, *faults):
+    scenario, mended_at = evidence.scenario, evidence.first("mend")
+    begins = {fault: scenario.faults[fault] for fault in faults if fault in scenario.faults}
+    return [(at, min(at + scenario.lasts.get(f, NEVER), mended_at)) for f, at in begins.items()]
+
+
+def overlap(found, since, until):
+    return any(begins <= until and since <= ends for begins, ends in found)
+
+
+def seconds(found, since, until):
+    return sum(max(0, min(ends, until) - max(begins, since)) for begins, ends in found)
+
+
+def api_outages(evidence):
+    """Also those that the drain itself causes, by stopping the server or the way to it."""
+    found = spans(evidence, *API_FAULTS)
+    for name, tenant in evidence.tenants.items():
+        if tenant.component in ("kube-apiserver", "etcd"):
+            found.append(
+                (
+                    evidence.first("hook", "term", "kill", "drop a call", pod=name),
+                    evidence.first("mend"),
+                )
+            )
+    if evidence.scenario.one_unit:
+        found += kubelet_silences(evidence) + spans(evidence, "kubelet-down")
+        found += [(0, NEVER)] * evidence.scenario.has("kubelet-down")
+    return [(begins, ends + API_FOUND_AGAIN) for begins, ends in found if begins < NEVER]
+
+
+def kubelet_silences(evidence):
+    """From each pause or stop until the kubelet goes on."""
+    return [
+        (each.at, evidence.first("unpause the kubelet", "start the kubelet", since=each.at))
+        for each in evidence.happenings("pause the kubelet", "stop the kubelet")
+    ]
+
+
+def freezes(evidence):
+    lasts, mended_at = evidence.scenario.lasts.get("agent-frozen", NEVER), evidence.first("mend")
+    ends_at = evidence.scenario.faults.get("agent-frozen", NEVER) + lasts + 0.01
+    return [(each.at, min(ends_at, mended_at)) for each in evidence.happenings("freeze the agent")]
+
+
+def absences(evidence):
+    """While no agent ran: it had crashed, was frozen, or was being restarted."""
+    found = freezes(evidence)
+    for crash in evidence.happenings("crash"):
+        # One that dies just as systemd stops it is not started again.
+        stopping = crash.at - 0.01 < evidence.first("systemd stops") < crash.at + RESTART + 0.1
+        over_at = evidence.first("power off", "start the agent", since=crash.at)
+        found.append((crash.at, over_at if stopping else crash.at + RESTART + 0.05))
+    for job in evidence.happenings("restart the agent", "stop the agent"):
+        started_at = evidence.first("start the agent again", "systemd stops", since=job.at)
+        stopped_at = job.at if job.what == "stop the agent" else started_at - RESTART
+        found.append((max(job.at, stopped_at), started_at + 0.05))
+    return found
+
+
+def runtime_fails(evidence, tenant, since, until):
+    return tenant.calls_hang or overlap(spans(evidence, *RUNTIME_FAULTS), since, until)
+
+
+def out_of_reach(evidence, box, happening):
+    """Why nothing could have stopped this container by then, if that is so."""
+    if (
+        runtime_fails(evidence, box.tenant, 0, happening.at)
+        and not evidence.scenario.processes_visible
+    ):
+        return "only the runtime could reach the container, and it failed"
+    if overlap(spans(evidence, *RUNTIME_FAULTS), 0, happening.at) and _unlisted(
+        evidence, box, happening
+    ):
+        return "neither the API server nor the runtime showed the pod"
+    return ""
+
+
+def _unlisted(evidence, box, happening):
+    """Whether the watch lacked it at some time since it came, by an outage."""
+    name, since = box.pod.name, box.tenant.arrives_at
+    acts = (
+        each for each in evidence.diary if each.by == "agent" and since <= each.at <= happening.at
+    )
+    lacked = name not in happening.listed or any(name not in each.listed for each in acts)
+    return lacked and overlap(api_outages(evidence), since, happening.at)
+
+
+def shut_down_by_kubelet(evidence, name):
+    """In standby, the kubelet's own shutdown goes by none of the agent's rules."""
+    return "the kubelet's own shutdown took the pod" * bool(
+        evidence.happenings("shut down", pod=name)
+    )

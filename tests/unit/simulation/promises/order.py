@@ -1,0 +1,44 @@
+"""Promise 1, and the place of etcd in "Order"."""
+
+from tests.unit.simulation.promises import faults, steps
+from tests.unit.simulation.promises.verdict import require
+
+TOUCHES = ("hook", "term", "kill", "delete")
+
+
+def _waits_for(evidence, is_later, goes_first):
+    for touch in evidence.by_agent(*TOUCHES):
+        if not is_later(evidence.tenants[touch.pod].pod):
+            continue
+        early = [box for box in touch.running if goes_first(box.pod)]
+        yield require(True, "") if not early else _in_spite_of(evidence, touch, early)
+
+
+def _in_spite_of(evidence, touch, boxes):
+    excuses = [_excuse(evidence, touch, box) for box in boxes]
+    culprit = boxes[excuses.index(min(excuses))]
+    return require(False, f"{touch}, while {culprit.handle.id} ran", min(excuses))
+
+
+def _excuse(evidence, touch, box):
+    began = evidence.happenings(*TOUCHES, "refuse", "drop a call", pod=touch.pod)[0]
+    if box.tenant.arrives_at > began.at - 1:
+        return "the pod arrived once the later step had begun"
+    signalled_at = evidence.first(*TOUCHES, "drop a call", pod=box.pod.name)
+    if faults.overlap(faults.freezes(evidence), min(signalled_at, touch.at) - 1, touch.at):
+        return "the agent was frozen in the pod's turn"
+    return faults.out_of_reach(evidence, box, touch)
+
+
+def critical_pods_go_last(evidence):
+    return _waits_for(evidence, steps.is_critical, lambda pod: not steps.is_critical(pod))
+
+
+def etcd_goes_last_of_all(evidence):
+    def is_etcd(pod):
+        return pod.static_uid and pod.labels.get("component") == "etcd"
+
+    return _waits_for(evidence, is_etcd, lambda pod: not is_etcd(pod))
+
+
+CHECKS = critical_pods_go_last, etcd_goes_last_of_all

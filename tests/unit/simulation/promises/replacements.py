@@ -1,0 +1,131 @@
+"""Promise 10, within the limits of "Make before break". No fault excuses a pod from it."""
+
+from tests.unit.simulation.promises import clock, faults, standing
+from tests.unit.simulation.promises.verdict import require
+from tests.unit.simulation.scenario import NEVER
+
+PROXY_LAG, FIRST_SIGN = 2, 2
+SIGNALS = ("hook", "term", "kill")
+
+
+def served_at(evidence, tenant):
+    """When its Service first had a ready pod on another node."""
+    if tenant.service in evidence.scenario.served_elsewhere:
+        return 0
+    key = f"{tenant.pod.namespace}/{tenant.service}"
+    return next((each.at for each in evidence.happenings("serve") if each.detail == key), NEVER)
+
+
+def covered_evictions(evidence):
+    """The evictions to which the promise applies."""
+    scenario = evidence.scenario
+    if scenario.one_unit or not scenario.settings.replacement_wait:
+        return
+    for eviction in evidence.happenings("delete"):
+        tenant = evidence.tenants[eviction.pod]
+        pod = tenant.pod
+        if not tenant.service or pod.persistent or pod.controller == "Job":
+            continue
+        lone = pod.controller == "StatefulSet" and served_at(evidence, tenant) > eviction.at
+        stopping = evidence.first(*SIGNALS, pod=pod.name) < eviction.at
+        if not (lone or stopping or _came_free_beside_a_stopping_pod(evidence, eviction)):
+            yield eviction
+
+
+def _came_free_beside_a_stopping_pod(evidence, eviction):
+    if evidence.first("refuse", pod=eviction.pod) > eviction.at:
+        return False
+    if faults.overlap(faults.kubelet_silences(evidence), eviction.at, eviction.at):
+        return False
+    lag = 2 * evidence.scenario.latency + 0.2 + 2 * evidence.scenario.has("api-slow")
+    for other in evidence.happenings("delete"):
+        if other.at < eviction.at and other.pod != eviction.pod:
+            running = any(
+                box.pod.name == other.pod for box in evidence.as_of(eviction.at - lag).running
+            )
+            mounted = (
+                evidence.tenants[other.pod].pod.persistent
+                and evidence.first("unmount", pod=other.pod) > eviction.at - lag
+            )
+            if (
+                running
+                or mounted
+                or (
+                    evidence.first("kill", pod=other.pod) > eviction.at - lag - 0.1
+                    and evidence.happenings("kill", pod=other.pod)
+                )
+            ):
+                return True
+    return False
+
+
+def serves_until(evidence, eviction):
+    """Until when the pod must not be signalled."""
+    scenario, tenant, at = evidence.scenario, evidence.tenants[eviction.pod], eviction.at
+    # The wait is counted from the eviction's answer, but the step's time from before its request.
+    limits = [
+        max(at, served_at(evidence, tenant)) + PROXY_LAG,
+        at + scenario.settings.replacement_wait,
+    ]
+    if not scenario.has_endpoints:
+        limits.append(at + PROXY_LAG)
+    elif not scenario.other_node and any(
+        each.at < at - 1 and _finds_no_other_node(evidence, each)
+        for each in evidence.happenings("delete")
+    ):
+        limits.append(at)  # the agent takes the cluster for one node, and waits no more
+    elif _finds_no_other_node(evidence, eviction):
+        limits.append(at + FIRST_SIGN)
+    for share in clock.shares(evidence, eviction.pod, eviction, at):
+        limits += [(at + share.ends_at) / 2, share.ends_at - share.grace - clock.LEAST_STEP]
+    # A second request, the end of this one or the loss of the API server cuts the wait short.
+    limits += [each.at for each in evidence.requests if each.at > at - 2]
+    limits += [
+        moment
+        for each in standing.standings(evidence)
+        for moment in (each.since, each.until)
+        if moment > at - 2 and moment > evidence.accepted[0].at
+    ]
+    limits += [
+        evidence.first("stop the agent", "lose the log", since=at - 2),
+        standing.gave_up_at(evidence, at - 2),
+    ]
+    limits += [begins for begins, ends in faults.api_outages(evidence) if ends > at]
+    return min(limits)
+
+
+def _finds_no_other_node(evidence, eviction):
+    tenant = evidence.tenants[eviction.pod]
+    if not tenant.service or served_at(evidence, tenant) <= eviction.at:
+        return False
+    # Where there is another node, only a ReplicaSet is known to start a successor at once.
+    expected = evidence.scenario.other_node and tenant.pod.controller == "ReplicaSet"
+    return not expected and tenant.placed_in > FIRST_SIGN - 0.5
+
+
+def a_pod_serves_until_it_is_replaced(evidence):
+    for eviction in covered_evictions(evidence):
+        signalled_at, until = (
+            evidence.first(*SIGNALS, pod=eviction.pod),
+            serves_until(evidence, eviction),
+        )
+        failure = f"{eviction.pod} was signalled at {signalled_at:.2f}, before {until:.2f}"
+        yield require(signalled_at >= until - 0.01, failure)
+
+
+def the_wait_for_a_replacement_ends(evidence):
+    """At `replacementWait` at the latest, and the proxies' 2 s."""
+    most = evidence.scenario.settings.replacement_wait + PROXY_LAG
+    for moment in evidence.finishes:
+        for name, entry in moment.reported_pods.items():
+            if entry["replacement"]:
+                away = faults.seconds(
+                    faults.absences(evidence), evidence.first("delete", pod=name), moment.at
+                )
+                yield require(
+                    entry["replacementSeconds"] <= most + away,
+                    f"{name} waited for {entry['replacementSeconds']}s",
+                )
+
+
+CHECKS = a_pod_serves_until_it_is_replaced, the_wait_for_a_replacement_ends

@@ -1,0 +1,135 @@
+"""For how long each request stands, by what docs/drain.md and docs/reboots.md say of it."""
+
+import functools
+from dataclasses import dataclass
+
+from agent.core.events import Kind
+from tests.unit.simulation.promises import faults
+from tests.unit.simulation.scenario import NEVER
+
+MARGIN = 15
+NOTICE_BEGINS, NOTICE_ENDS_EARLY, NOTICE_LINGERS = 3600, 5, 30
+UNATTENDED = 240  # after this, `drain --all` undoes itself
+
+
+@dataclass(frozen=True)
+class Standing:
+    request: object
+    since: float
+    until: float  # at the latest
+    stops_all_pods: bool
+    hurried: bool  # it may override budgets and cut graces
+
+
+def wanted(settings):
+    """The total and the margin."""
+    return sum(band.seconds for band in settings.bands) + MARGIN
+
+
+@functools.lru_cache(maxsize=1)
+def standings(evidence):
+    found = []
+    for request in evidence.accepted:
+        if request.kind == "notice":
+            found += _of_notice(evidence, request)
+        elif request.kind == "shutdown":
+            found.append(_of_shutdown(evidence, request, found))
+        else:
+            # `reboot --now` only asks logind, whose shutdown is a request of its own.
+            hurried = not request.keeps_budgets and request.kind != "reboot"
+            stops_all_pods = request.stops_all_pods and hurried
+            until = _ends_at(evidence, request, request.at)
+            found.append(Standing(request, request.at, until, stops_all_pods, hurried))
+    return sorted((each for each in found if each.since < each.until), key=lambda each: each.since)
+
+
+def in_force(evidence, at):
+    return [each for each in standings(evidence) if each.since <= at < each.until]
+
+
+def works_until(evidence, each):
+    """A drain that has finished only holds the node, and a request that can wait takes over."""
+    later = [
+        other.at for other in evidence.accepted if other.at > each.since and other.keeps_budgets
+    ]
+    ends = [each.until, finished_at(evidence, each.since), gave_up_at(evidence, each.since)]
+    return min(ends + later)
+
+
+def undone_at(evidence, since):
+    """Once a drain is undone or forgotten, the kubelet rightly treats its pods as any others."""
+    moments = [evidence.first("cancel", "power off", "lose the log", "stop the agent", since=since)]
+    # A planned reboot that has to wait starts the pods of `drain --all` again.
+    reboots = (each.at for each in evidence.accepted if each.is_planned_reboot and each.at >= since)
+    moments += [at for at in reboots if any(each.stops_all_pods for each in in_force(evidence, at))]
+    return min(*moments, resumed_at(evidence, since), gave_up_at(evidence, since))
+
+
+def resumed_at(evidence, since):
+    """A later request can overtake a `resume` before it is answered, and it has counted even so."""
+    resumes = (each for each in evidence.requests if each.kind == "resume" and each.at >= since)
+    refusals = ("the agent is not running", "the host is shutting down")
+    return next((e.at for e in resumes if not (e.refusal or "").startswith(refusals)), NEVER)
+
+
+def gave_up_at(evidence, since):
+    """When the agent next said that it called a request off."""
+    moments = (entry["at"] for entry in evidence.entries(Kind.DRAIN_CANCELLED))
+    return next((at for at in moments if at >= since), NEVER)
+
+
+def finished_at(evidence, since):
+    return next((each.at for each in evidence.finishes if each.at >= since), NEVER)
+
+
+def _ends_at(evidence, request, since):
+    outlasts = request.kind == "drain" and evidence.happenings("go unnoticed")
+    ends = [request.called_off_at, NEVER if outlasts else evidence.first("power off")]
+    if not request.is_shutdown:
+        ends.append(resumed_at(evidence, since))
+    if request.keeps_budgets and evidence.first("ask for the reboot") > request.expires_at + 11:
+        # A drain keeps its cordon if it has finished, or if another has taken over from it.
+        later = (
+            each.at for each in evidence.accepted if each.at > since and not each.keeps_budgets
+        )
+        done = (
+            request.kind == "drain"
+            and min([finished_at(evidence, since), *later]) < request.expires_at
+        )
+        ends.append(NEVER if done else request.expires_at)
+    return min(ends)
+
+
+def _of_notice(evidence, notice):
+    lapses_at = notice.expires_at + NOTICE_LINGERS
+    early_at = max(notice.at, notice.expires_at - NOTICE_BEGINS)
+    # That is when no more is left than a shutdown would get.
+    urgent_at = notice.expires_at - wanted(evidence.scenario.settings) - NOTICE_ENDS_EARLY
+    urgent_at = max(notice.at, urgent_at)
+    return [
+        Standing(
+            notice, early_at, min(urgent_at, _ends_at(evidence, notice, early_at)), False, False
+        ),
+        Standing(
+            notice, urgent_at, min(lapses_at, _ends_at(evidence, notice, urgent_at)), True, True
+        ),
+    ]
+
+
+def _of_shutdown(evidence, shutdown, earlier):
+    earlier = [each for each in earlier if each.since <= shutdown.at < each.until]
+    until = _ends_at(evidence, shutdown, shutdown.at)
+    planned = "asked" in shutdown.flags and not any("now" in each.request.flags for each in earlier)
+    if "standby" in shutdown.flags and not planned and not any(e.stops_all_pods for e in earlier):
+        until = shutdown.at  # it is the kubelet's
+    return Standing(shutdown, shutdown.at, until, True, not planned)
+
+
+def unheard(evidence, shutdown):
+    """Whether no agent could learn of a shutdown: it had lost both its record and the bus."""
+    if shutdown.kind != "shutdown":
+        return False
+    lost = evidence.first("lose the log", since=shutdown.at)
+    crashed = evidence.first("crash", since=shutdown.at - 0.6)
+    since = crashed if crashed < shutdown.at + 0.02 else lost
+    return faults.overlap(faults.spans(evidence, "bus-lost"), since, since + 0.6)

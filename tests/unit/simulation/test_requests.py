@@ -1,0 +1,123 @@
+"""Requests that meet, and that last long enough to need virtual time."""
+
+import functools
+import itertools
+
+import pytest
+
+from agent.core.events import Kind
+from agent.core.record import Replacement
+from agent.core.settings import Settings, two_bands
+from tests.unit.simulation import planned, scenario
+from tests.unit.simulation.promises import broken
+from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Earlier, Scenario
+from tests.unit.simulation.test_stories import when
+
+tenant = functools.partial(scenario.tenant, grace=30)
+WEB, BARE = tenant("web"), tenant("bare", controller=None)
+GUARDED = tenant("guarded", budget_until=NEVER)
+NOTICES = Settings(notices={"aws": ""})
+
+
+def play(*tenants, **options):
+    evidence = planned.play(Scenario(tenants, **{"latency": 0.001} | options))
+    assert not broken(evidence), str(evidence)
+    return evidence
+
+
+def restarted_at(evidence):
+    """When the kubelet was started again."""
+    return evidence.first("start the kubelet", since=TRIGGER_AT) - TRIGGER_AT
+
+
+def test_a_long_notices_drain_lasts_until_the_notice_ends_with_the_lease_renewed():
+    settings = Settings(bands=two_bands(600), notices={"aws": ""})
+    evidence = play(BARE, trigger="notice", settings=settings, notice_gives=500)
+    assert when(evidence, "stop the kubelet") < 2
+    assert 530 <= restarted_at(evidence) <= when(evidence, "uncordon") < 540
+    moments = evidence.happenings("stop the kubelet", "renew the lease", "start the kubelet")[1:]
+    assert max(b.at - a.at for a, b in itertools.pairwise(moments)) < 6
+
+
+def test_a_withdrawn_notice_leaves_the_cordon_that_root_asked_to_stay():
+    evidence = play(
+        WEB,
+        BARE,
+        trigger="notice",
+        settings=NOTICES,
+        earlier=Earlier(whole=False, before=60, flags=("stay-cordoned",)),
+        second=("withdrawn notice", TRIGGER_AT + 10),
+    )
+    assert 10 <= restarted_at(evidence) < 12
+    assert evidence.drained.marks[2] == {"unschedulable": True}
+
+
+def test_a_full_drain_outlasts_a_notice_that_joins_it_and_is_withdrawn():
+    evidence = play(
+        BARE,
+        trigger="notice",
+        settings=Settings(bands=two_bands(400), notices={"aws": ""}),
+        notice_gives=300,
+        earlier=Earlier(whole=True, before=10),
+        second=("withdrawn notice", TRIGGER_AT + 10),
+    )
+    assert restarted_at(evidence) - when(evidence, "stop the kubelet") == pytest.approx(240, abs=1)
+
+
+@pytest.mark.parametrize("at", [1.5, 20], ids=["under way", "drained"])
+def test_a_restart_of_the_agent_in_a_notices_drain_changes_nothing(at):
+    bare = tenant("bare", Behaviour("main", 5), controller=None)
+    evidence = play(
+        bare, trigger="notice", settings=NOTICES, agent_job=("restart", TRIGGER_AT + at)
+    )
+    assert evidence.happenings("start the agent again")
+    assert len(evidence.happenings("term")) == 1
+    assert 75 <= restarted_at(evidence) <= when(evidence, "uncordon")
+
+
+def test_an_early_notice_is_taken_up_again_after_a_reboot_that_gave_up():
+    evidence = play(
+        GUARDED,
+        trigger="reboot",
+        deadline=20,
+        settings=NOTICES,
+        notice_gives=300,
+        second=("notice", TRIGGER_AT + 5),
+    )
+    starts = {entry["trigger"]: entry["at"] for entry in evidence.entries(Kind.DRAIN_STARTED)[:2]}
+    assert starts["notice"] - starts["manual"] == pytest.approx(21, abs=1)
+    assert when(evidence, "uncordon") > 305
+
+
+def test_an_early_notice_is_not_taken_up_again_after_resume():
+    evidence = play(
+        GUARDED,
+        trigger="notice",
+        settings=NOTICES,
+        notice_gives=300,
+        second=("resume", TRIGGER_AT + 5),
+    )
+    cordons = evidence.happenings("cordon", "uncordon")
+    urgent_at = 300 - 135 - 5
+    moments = [each.at - TRIGGER_AT for each in cordons[:3]]
+    assert moments == pytest.approx([1, 5, urgent_at], abs=1.1)
+
+
+@pytest.mark.parametrize("controller", ["ReplicaSet", None], ids=["evicted", "bare"])
+def test_fifty_pods_behind_one_budget_cost_about_one_eviction_a_second(controller):
+    kind = {"controller": controller, "budget": "team", "budget_until": NEVER}
+    evidence = play(*(tenant(f"web{n}", **kind) for n in range(50)), trigger="reboot", deadline=130)
+    refusals = [each.at - TRIGGER_AT for each in evidence.happenings("refuse")]
+    assert sum(60 <= at < 120 for at in refusals) == pytest.approx(60, abs=3)
+
+
+def test_a_resume_just_before_a_shutdown_ends_a_cordon_that_was_to_stay():
+    earlier = Earlier(whole=True, before=10, resumed=True, flags=("stay-cordoned",))
+    assert play(WEB, earlier=earlier).end.marks[2] == {}
+
+
+def test_a_pod_that_a_second_request_let_the_kubelet_signal_is_not_said_to_be_replaced():
+    web = tenant("web", Behaviour("main", 20), service="web")
+    evidence = play(web, earlier=Earlier(whole=False, before=3), hook_takes=1)
+    assert len(evidence.happenings("pause the kubelet")) == 1
+    assert evidence.record.pods["web"].replacement is Replacement.UNKNOWN
