@@ -108,11 +108,10 @@ class DrainCoordinator:
         if not (self._record and (state := self.active)):
             return
         log.warning(f"Calling off the {state.cause}: {reason}", kind=Kind.DRAIN_CANCELLED)
-        failed = state.policy.needs_cordon and state.is_unfinished
-        if failed or state.intent.action:
+        if state.intent.action or (state.policy.needs_cordon and state.is_unfinished):
             state.gave_up = reason
-        if failed and state.intent.stay_cordoned and state.others_hold is not Hold.UNTIL_RESUME:
-            state.lifts_stay_mark = True
+            if state.intent.stay_cordoned and state.others_hold is not Hold.UNTIL_RESUME:
+                state.lifts_stay_mark = True
         self._way_back.kubelet(self._record).end_pause()
         state.begin_return(Result.CANCELLED, now())
         self._way_back.expect(state)

@@ -56,7 +56,8 @@ class WayBack:
         asked = state.intent.stay_cordoned or state.others_hold is Hold.UNTIL_RESUME
         self.hold = Hold.UNTIL_BOOT if self._keep_cordon else Hold.NONE
         if asked and not state.lifts_stay_mark:
-            self.hold = Hold.UNTIL_RESUME
+            # The Node may lack its mark, if the API server was out of reach by then.
+            self.hold, self._keep_cordon = Hold.UNTIL_RESUME, True
 
     def drop_holds(self, newest: Record | None) -> None:
         """Root wants the node back. It is put on record, since the API server may be away."""
