@@ -23,7 +23,8 @@ async def stop_in_place(task: PodTermination) -> None:
     entry = task.entry
     if not await running(task):
         return
-    if (entry.hooked or entry.signalled) and entry.began_at:
+    in_place = (entry.began_at or 0) >= (task.drain.state.kubelet_stopped_at or math.inf)
+    if entry.began_at and (entry.hooked or entry.signalled or in_place):
         await terminate(task, entry.began_at)  # an earlier process began it
         return
     await _leave_endpoints(task)

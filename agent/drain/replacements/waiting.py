@@ -7,7 +7,7 @@ import structlog
 
 from agent.core.events import Kind
 from agent.core.plan import Method
-from agent.core.record import Replacement
+from agent.core.record import PodEntry, Replacement
 from agent.core.text import seconds, some_of
 from agent.drain.context import Drain, PodTermination
 from agent.drain.pods.release import KUBELET_REPORTS
@@ -26,7 +26,9 @@ async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     ]
     if not (fresh and drain.settings.replacement_wait) or drain.api.lost:
         return
-    until = min(now() + LOOKUP_WAIT * drain.scale, *(latest_start(task) for task in tasks))
+    # A pod that needs the whole step must not cost the others their wait.
+    spare = max(drain.scale, min(map(latest_start, tasks)) - now())
+    until = now() + min(LOOKUP_WAIT * drain.scale, spare)
     await drain.replacements.wait_for_lookup((task.pod for task in fresh), until)
     for task in fresh:
         # A pod that somebody else has deleted may have had its signal already.
@@ -53,15 +55,15 @@ async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     """Have the kubelet paused for those that have to wait, unless that would harm another pod."""
     waiting = [task.entry.uid for task in tasks if has_to_wait(task)]
 
-    def would_harm() -> bool:
-        """A pause between a pod's hook and its signal would come out of its grace."""
-        entries = drain.record.pods.values()
+    def is_stopping(entry: PodEntry) -> bool:
         # One that has ended may still need the kubelet to unmount its volumes.
-        unfinished = (entry for entry in entries if not drain.is_finished_with(entry.uid))
-        stopping = any(e.began_at and (e.ended_at is None or e.volumes) for e in unfinished)
-        return stopping and not drain.pause.active
+        pod = drain.ports.watch.pods.get(entry.uid)
+        busy = entry.ended_at is None or (entry.volumes and pod and not pod.status.finished)
+        return bool(entry.began_at and busy and not drain.is_finished_with(entry.uid))
 
-    if waiting and drain.kubelet_is_working and not would_harm():
+    # A pause between a pod's hook and its signal would come out of its grace.
+    can_pause = waiting and drain.kubelet_is_working
+    if can_pause and (drain.pause.active or not any(map(is_stopping, drain.record.pods.values()))):
         await drain.pause.hold(waiting)
 
 
