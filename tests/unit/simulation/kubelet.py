@@ -41,6 +41,8 @@ class Kubelet:
             self.process.call(self._shut_down_pods)
 
     def _shut_down_pods(self):
+        if self.going or not self.process:
+            return
         for pod in {box.pod.name: box.pod for box in self._world.running()}.values():
             self._world.note("shut down", pod.name)
             self._ending.add(pod.name)

@@ -563,7 +563,7 @@ FAULTS = [
     Fault(
         "a_cordon_lasts_while_it_is_wanted",
         "a boot lifts a cordon that is to stay",
-        *_given("agent.kube.cluster.Cluster.restore", lift_stay_mark=True),
+        *_given("agent.kube.cluster.Cluster.restore", keep_cordon=False, lift_stay_mark=True),
         lambda each: each.shutdown and each.earlier and each.earlier.flags,
     ),
     Fault(

@@ -33,13 +33,15 @@ class Runtime:
 
     async def _call(self, box=None):
         fault = self._world.broken(*RUNTIME_FAULTS)
-        if box and (fault or box.tenant.calls_hang):
-            box.note("drop a call")
-        if fault == "runtime-hangs" or (box and box.tenant.calls_hang):
-            await asyncio.sleep(TIMEOUT)
-            raise ContainerError("the runtime did not answer in time")
-        if fault:
-            raise ContainerError("cannot reach the runtime")
+        hangs = fault == "runtime-hangs" or (box and box.tenant.calls_hang)
+        if hangs or fault:
+            if box:
+                box.note("drop a call")
+            await asyncio.sleep(TIMEOUT * bool(hangs))
+            if box:
+                box.note("fail a call")
+            why = "the runtime did not answer in time" if hangs else "cannot reach the runtime"
+            raise ContainerError(why)
         await asyncio.sleep(self._world.scenario.latency)
 
     async def pods(self, known):

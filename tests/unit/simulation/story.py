@@ -25,7 +25,7 @@ from tests.unit.simulation.world import World
 
 MENDED_AFTER, RECONNECT, SETTLED_AFTER = 20, 10, 45
 # These change nothing on the node, so no crash is timed by them.
-UNCOUNTED = ("drop a call", "try to kill", "arrive", "announce", "uncordon by hand")
+UNCOUNTED = ("drop a call", "fail a call", "try to kill", "arrive", "announce", "uncordon by hand")
 
 
 class Story:
@@ -205,7 +205,9 @@ class Story:
         host, agent, self._countdown = self.host, self.agent, []
         # An agent that had no part in the shutdown cannot tell a soft reboot from its own restart.
         crashed = any(each.what == "crash" and each.at > now() - 0.6 for each in self.world.diary)
-        if self.scenario.soft_reboot and (crashed or "standby" in self._shutdown.flags):
+        record = agent.report()
+        left_out = "standby" in self._shutdown.flags and record and not record.state.shutting_down
+        if self.scenario.soft_reboot and (crashed or left_out or agent.process):
             self.world.note("go unnoticed")
         self.world.note("power off")
         agent.kill()

@@ -195,3 +195,21 @@ def test_a_slow_api_does_not_make_the_cluster_pass_for_one_node():
     web = tenant("web", service="web", placed_in=10)
     evidence = play(web, other_node=True, faults={"api-slow": 0})
     assert replacement(evidence)[0] is Replacement.READY
+
+
+def test_a_volume_that_an_earlier_drain_freed_does_not_cost_a_later_pod_its_wait():
+    web = tenant("web", service="web", budget_until=TRIGGER_AT + 5)
+    evidence = play(web, DB, earlier=Earlier(whole=False, before=30))
+    assert 8 <= between(evidence, "delete", "term") < 8.7
+
+
+def test_a_pod_that_needs_the_whole_step_does_not_keep_a_restarted_agent_from_its_services():
+    evidence = play(
+        WEB,
+        tenant("slow", STUBBORN, grace=600),
+        trigger="all",
+        settings=Settings(bands=two_bands(90, 0)),
+        hook_takes=NEVER,
+        agent_job=("restart", TRIGGER_AT + 9.5),
+    )
+    assert replacement(evidence) == (Replacement.READY, 6)

@@ -113,7 +113,7 @@ def test_fifty_pods_behind_one_budget_cost_about_one_eviction_a_second(controlle
 
 def test_a_resume_just_before_a_shutdown_ends_a_cordon_that_was_to_stay():
     earlier = Earlier(whole=True, before=10, resumed=True, flags=("stay-cordoned",))
-    assert play(WEB, earlier=earlier).end.marks[2] == {}
+    assert play(WEB, earlier=earlier, latency=0.2).end.marks[2] == {}
 
 
 def test_a_pod_that_a_second_request_let_the_kubelet_signal_is_not_said_to_be_replaced():
@@ -121,3 +121,30 @@ def test_a_pod_that_a_second_request_let_the_kubelet_signal_is_not_said_to_be_re
     evidence = play(web, earlier=Earlier(whole=False, before=3), hook_takes=1)
     assert len(evidence.happenings("pause the kubelet")) == 1
     assert evidence.record.pods["web"].replacement is Replacement.UNKNOWN
+
+
+def test_a_cordon_stays_across_the_boot_though_the_api_server_could_not_be_told():
+    earlier = Earlier(whole=True, before=60)
+    evidence = play(
+        BARE, trigger="reboot", flags=("stay-cordoned",), earlier=earlier, one_unit=True
+    )
+    assert evidence.end.marks[2] == {"unschedulable": True}
+
+
+def test_a_reboot_that_a_withdrawn_notice_calls_off_leaves_no_cordon():
+    second = "withdrawn notice", TRIGGER_AT + 5
+    evidence = play(
+        GUARDED,
+        trigger="reboot",
+        flags=("stay-cordoned",),
+        settings=NOTICES,
+        second=second,
+        deadline=60,
+    )
+    assert 10 <= when(evidence, "uncordon") < 17
+
+
+def test_a_request_that_joins_does_not_start_a_hidden_containers_grace_afresh():
+    bare = tenant("bare", Behaviour("main", NEVER), controller=None)
+    evidence = play(bare, earlier=Earlier(whole=True, before=20), processes_visible=False)
+    assert when(evidence, "kill") - when(evidence, "term") == pytest.approx(30, abs=1)

@@ -20,7 +20,7 @@ def _overrides(evidence):
 def _opened_at(evidence, refusal, shares):
     """After the pre-drain hooks had begun, and after the last exit of an earlier step."""
     settings, own = evidence.scenario.settings, min(share.step for share in shares)
-    moments = [min(share.allowance.since for share in shares)]
+    moments = [min(share.allowance.began_at for share in shares)]
     moments += [each.at for each in evidence.happenings("run pre-drain")]
     for each in evidence.happenings("exit"):
         if (

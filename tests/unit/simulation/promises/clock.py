@@ -3,12 +3,14 @@
 import functools
 from dataclasses import dataclass, replace
 
+from agent.core.events import Kind
 from tests.unit.simulation.promises import standing, steps
 from tests.unit.simulation.promises.standing import MARGIN, NOTICE_ENDS_EARLY
 from tests.unit.simulation.scenario import NEVER
 
 WRAP_UP = 3  # the margin's last seconds are for the last SIGKILL to work, and for the report
-NOTICE_POLL = 2  # a notice is read once a second, perhaps by an agent that has just restarted
+# A notice is read once a second, perhaps by an agent that has just restarted.
+NOTICE_DOUBT = NOTICE_ENDS_EARLY + 2
 LEAST_STEP = 2  # a second of grace, and a second for SIGKILL to work
 
 
@@ -19,6 +21,7 @@ class Allowance:
     request: object
     settings: object
     stops_all_pods: bool
+    began_at: float  # of the drain, which a later request may have joined
     since: float
     deadline_at: float
     scale: float
@@ -55,7 +58,7 @@ def allowances(evidence):
         at, limit = each.since, _limit(evidence, each)
         available = min(limit, wanted)
         new = Allowance(
-            each.request, settings, each.stops_all_pods, at, at + available, available / wanted
+            each.request, settings, each.stops_all_pods, at, at, at + available, available / wanted
         )
         if last := found[-1] if found else None:
             last.until = at
@@ -75,7 +78,7 @@ def allowances(evidence):
 def _limit(evidence, each):
     request = each.request
     if request.kind == "notice":
-        return max(1, request.expires_at - each.since - NOTICE_ENDS_EARLY - NOTICE_POLL)
+        return max(1, request.expires_at - each.since - NOTICE_DOUBT)
     asked = [other.limit for other in evidence.accepted if "now" in other.flags and other.limit]
     return min([request.limit or NEVER, *(asked if "asked" in request.flags else [])])
 
@@ -92,17 +95,32 @@ def shares(evidence, name, began, until):
 
     `began` is the happening with which the pod's turn came.
     """
+    since = min(began.at, evidence.first("delete", pod=name)) - 2
+    found = [each for each in allowances(evidence) if each.since <= until and each.until >= since]
+    if not found:
+        return []
+    staying = _left_for_later(evidence, began, until) - {name}
+    return [
+        _share(each, pods, late, name, staying)
+        for pods, late in _pod_lists(evidence, until)
+        if name in pods
+        for allowance in found
+        for each in _with_and_without_evictions(evidence, allowance)
+    ]
+
+
+def _left_for_later(evidence, began, until):
+    """The pods that the evicting phase could not evict or unmount, or that came too late for it."""
     deleted = {each.pod for each in evidence.happenings("delete") if each.at <= until}
-    staying = {box.pod.name for box in began.running} - deleted
+    refused = {each.pod for each in evidence.happenings("refuse") if each.at <= until}
     unmounted = {each.pod for each in evidence.happenings("unmount") if each.at <= began.at}
     mounted = {each for each in deleted - unmounted if evidence.tenants[each].pod.persistent}
-    staying |= mounted - {box.pod.name for box in began.running}
-    staying |= {key for key, each in evidence.tenants.items() if 0 < each.arrives_at <= until}
-    for allowance in allowances(evidence):
-        if allowance.since <= until and allowance.until >= began.at - 2:
-            for pods in _pod_lists(evidence, until):
-                for each in _with_and_without_evictions(evidence, allowance) * (name in pods):
-                    yield _share(each, pods, name, staying - {name})
+    running = {box.pod.name for box in began.running}
+    return ((running | refused) - deleted) | (mounted - running) | _late(evidence, until)
+
+
+def _late(evidence, until):
+    return {name for name, tenant in evidence.tenants.items() if 0 < tenant.arrives_at <= until}
 
 
 def _with_and_without_evictions(evidence, allowance):
@@ -111,42 +129,53 @@ def _with_and_without_evictions(evidence, allowance):
     return [allowance, replace(allowance, settings=replace(allowance.settings, evict=False))]
 
 
-def _share(allowance, pods, name, staying):
+def _share(allowance, pods, late, name, staying):
     settings, scale = allowance.settings, allowance.scale
     own = steps.step_of(pods[name], settings)
     unfinished = {steps.step_of(pod, settings) for pod in pods.values() if pod.name in staying}
     later = []
-    guarantees = steps.guarantees(pods.values(), settings)
+    guarantees = steps.guarantees(pods.values(), settings, late)
     for step, guarantee in guarantees.items():
         if step > own:
             later.append(guarantee * scale)
         elif step in unfinished and not step.after_evictions:
-            # Its pods that could not be evicted or unmounted get a floor in a later step.
+            # Those pods get a floor in a step of their own.
             later.append(min(step.band_seconds, steps.LONG_FLOOR) * scale)
     # Under a short limit, the seconds that every step takes can outweigh the margin.
     least = sum(max(LEAST_STEP, each) for each in later) + LEAST_STEP * (not own.after_evictions)
     ends_at = min(allowance.total_ends_at - sum(later), allowance.last_kill_at - least)
     grace = min(steps.own_grace(pods[name]), own.band_seconds * scale)
-    floor = steps.floors(pods.values(), settings)[own] * scale
+    floor = steps.floors(pods.values(), settings, late)[own] * scale
     return Share(allowance, own, grace, floor, guarantees[own] * scale, ends_at)
 
 
 def _pod_lists(evidence, until):
-    scenario = evidence.scenario
+    """Each list of pods by name, and those in it that came too late to be evicted."""
+    scenario, late = evidence.scenario, _late(evidence, until)
+    moments = {tenant.arrives_at for tenant in scenario.tenants if tenant.arrives_at <= until}
+    lists = [{t.pod.name for t in scenario.tenants if t.arrives_at <= at} for at in moments]
+    # A restarted agent and a second request plan afresh, for the pods that are left.
+    for entry in evidence.entries(Kind.DRAIN_STARTED, Kind.DRAIN_RESUMED)[1:]:
+        if entry["at"] <= until:
+            then = evidence.as_of(entry["at"] + 0.1)
+            left = {name for name, pod in then.listed.items() if not pod.status.finished}
+            left = (left | {box.pod.name for box in then.running}) & evidence.tenants.keys()
+            lists += [left, left | late] if late else [left]
+    unlisted = {name for name, at in _unlisted(evidence).items() if at <= until}
     # The runtime does not vouch for a forged pod, so it counts as an ordinary one.
-    forged = [replace(pod, static_uid=None, controller=None) for pod in scenario.forged_pods]
-    unlisted = {
-        box.pod.name
-        for each in evidence.diary
-        if each.by == "agent" and each.at <= until
-        for box in each.running
-        if box.pod.name not in each.listed
-    }
-    for moment in {tenant.arrives_at for tenant in scenario.tenants if tenant.arrives_at <= until}:
-        pods = [tenant.pod for tenant in scenario.tenants if tenant.arrives_at <= moment]
-        listed = {pod.name: pod for pod in pods}
-        blind = {name: steps.as_the_runtime_shows(listed[name]) for name in unlisted & set(listed)}
-        for each in [listed, listed | blind] if blind else [listed]:
-            yield each
-            if forged:
-                yield each | {pod.name: pod for pod in forged}
+    forged = {p.name: replace(p, static_uid=None, controller=None) for p in scenario.forged_pods}
+    for names in lists:
+        listed = {name: evidence.tenants[name].pod for name in names}
+        blind = {name: steps.as_the_runtime_shows(listed[name]) for name in unlisted & names}
+        for pods in [listed, listed | blind] if blind else [listed]:
+            for each in [pods, pods | forged] if forged else [pods]:
+                yield each, ()
+                if late & names:
+                    yield each, late
+
+
+@functools.lru_cache(maxsize=1)
+def _unlisted(evidence):
+    """When the agent first acted while its watch did not show each running pod."""
+    acts = (each for each in reversed(evidence.diary) if each.by == "agent")
+    return {b.pod.name: e.at for e in acts for b in e.running if b.pod.name not in e.listed}

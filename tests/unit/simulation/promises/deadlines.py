@@ -10,8 +10,11 @@ def _overdue(evidence, since, due_at, ended_at):
     absences = faults.absences(evidence)
     # logind does not say when its limit began, so an agent that missed the signal starts late.
     due_at += next((ends - since for begins, ends in absences if begins <= since + 0.02 < ends), 0)
-    if (lost_at := evidence.first("lose the log", since=since)) < ended_at:
-        due_at += lost_at + 1 - since
+    # So does one that has lost the drain's log.
+    losses = (
+        each.at for each in evidence.happenings("lose the log") if since <= each.at < ended_at
+    )
+    due_at += max((at + 1 - since for at in losses), default=0)
     # One that comes back past the deadline takes a moment to see that.
     away = [(begins, ends + 1) for begins, ends in absences]
     return ended_at - due_at - faults.seconds(away, due_at, ended_at)
@@ -36,7 +39,8 @@ def a_planned_reboot_is_lengthened_only_to_fit(evidence):
     """Each remaining pod can have a step of its own, in a band that regular and critical share."""
     for each in standing.standings(evidence):
         if each.request.is_shutdown and not each.hurried:
-            pods = {box.pod.name: box.pod for box in evidence.as_of(each.since).running}
+            then = evidence.as_of(each.since)
+            pods = then.listed | {box.pod.name: box.pod for box in then.running}
             graces = sum(pod.grace or steps.LONG_FLOOR for pod in pods.values())
             yield _released_by(
                 evidence, each, standing.wanted(evidence.scenario.settings) + 2 * graces

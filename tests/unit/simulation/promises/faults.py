@@ -1,10 +1,13 @@
 """Which seconds and which pods each fault touched. An excuse may cover no more than that."""
 
+from agent.core.events import Kind
 from tests.unit.simulation.agent import RESTART
 from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
 
 # The agent probes a lost API server once a second, and a probe can hang for two more.
 API_FOUND_AGAIN = 3.5
+BUS_FOUND_AGAIN = 5
+RUNTIME_TIME_OUT = 3
 
 
 def spans(evidence, *faults):
@@ -36,6 +39,10 @@ def api_outages(evidence):
         found += kubelet_silences(evidence) + spans(evidence, "kubelet-down")
         found += [(0, NEVER)] * evidence.scenario.has("kubelet-down")
     return [(begins, ends + API_FOUND_AGAIN) for begins, ends in found if begins < NEVER]
+
+
+def bus_outages(evidence):
+    return [(begins, ends + BUS_FOUND_AGAIN) for begins, ends in spans(evidence, "bus-lost")]
 
 
 def kubelet_silences(evidence):
@@ -93,6 +100,13 @@ def _unlisted(evidence, box, happening):
     )
     lacked = name not in happening.listed or any(name not in each.listed for each in acts)
     return lacked and overlap(api_outages(evidence), since, happening.at)
+
+
+def answered_too_late(evidence, tenant):
+    """Whether the pod was deleted by a request that the agent said it had given up on."""
+    told = f"{tenant.pod.ref}: could not be evicted"
+    gave_up = any(each.startswith(told) for each in evidence.said(Kind.DEGRADED))
+    return gave_up and bool(evidence.happenings("delete", pod=tenant.pod.name))
 
 
 def shut_down_by_kubelet(evidence, name):

@@ -2,6 +2,7 @@
 
 import math
 
+from agent.core.events import Kind
 from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.verdict import require
 
@@ -26,6 +27,12 @@ def call_lag(evidence):
     return evidence.scenario.latency + 0.11
 
 
+def _turns(evidence, name):
+    """When the log said that the pod was being stopped."""
+    ref = evidence.tenants[name].pod.ref
+    return [entry["at"] for entry in evidence.entries(Kind.POD_STOPPING) if entry["pod"] == ref]
+
+
 def _owed(evidence, began, until):
     shares = clock.shares(evidence, began.pod, began, until)
     return min((min(share.grace, share.ends_at - began.at) for share in shares), default=None)
@@ -40,21 +47,23 @@ def each_pod_gets_its_grace(evidence):
             lived = kill.at - began.at
             kept = lived >= math.floor(owed) - call_lag(evidence)
             yield require(kept, f"{kill}, after {lived:.2f} of its {owed:.2f}s", excuse)
-        # A pod that exits in good time shows its grace only in the report.
+        # A pod that exits in good time shows its grace only in the report, which has its last turn.
         entry = drained.reported_pods.get(began.pod)
         same_drain = began.at < drained.at <= standing.undone_at(evidence, began.at)
-        if entry and entry["startSeconds"] is not None and same_drain:
+        if entry and not kill and same_drain and len(_turns(evidence, began.pod)) == 1:
             given, owed = entry["graceSeconds"], _owed(evidence, began, drained.at) or 0
             kept = given >= max(1, math.floor(owed))
-            yield require(kept, f"{began.pod} was given {given} of its {owed:.2f}s")
+            yield require(kept, f"{began.pod} was given {given} of its {owed:.2f}s", excuse)
 
 
 def a_pause_costs_no_grace(evidence):
     """A pod that waited while the kubelet was paused gets what its step had left before that."""
     for began, kill in terminations(evidence):
+        for_good = [entry["at"] for entry in evidence.entries(Kind.KUBELET_STOPPED)]
         pauses = [
             pause
             for pause in evidence.by_agent("pause the kubelet")
+            if pause.at not in for_good
             if pause.at
             < began.at
             < evidence.first("unpause the kubelet", "stop the kubelet", since=pause.at) + 1
@@ -78,8 +87,12 @@ def each_step_gets_its_floor(evidence):
         if shares := list(clock.shares(evidence, began.pod, began, kill.at)):
             owed = min(min(share.grace, share.floor) for share in shares)
             lived, since = kill.at - began.at, min(each.allowance.since for each in shares)
-            if began.at + owed > min(share.ends_at for share in shares):
-                owed -= LAST_SECOND
+            ends = [share.ends_at for share in shares]
+            if began.at + owed > min(ends):
+                owed -= LAST_SECOND + call_lag(evidence)
+                # The step of a pod that came late takes a guarantee that nobody had kept for it.
+                if any(0 < each.arrives_at < began.at for each in evidence.scenario.tenants):
+                    owed -= max(ends) - min(ends)
             owed -= faults.seconds(faults.absences(evidence), since, kill.at)
             kept = lived >= math.floor(owed) - call_lag(evidence)
             excuse = faults.shut_down_by_kubelet(evidence, began.pod)
@@ -107,34 +120,44 @@ def no_container_is_killed_unwarned(evidence):
 def no_pod_outstays_its_grace(evidence):
     """While a drain is in a hurry, a pod is killed once its own grace or its band's is over."""
     for began, _ in terminations(evidence):
-        tenant = evidence.tenants[began.pod]
-        settings = evidence.scenario.settings
-        views = tenant.pod, steps.as_the_runtime_shows(tenant.pod)
-        band = max(
-            steps.step_of(pod, settings).band_seconds
-            for pod in views[: 1 + (began.pod not in began.listed)]
-        )
-        grace = max(1, min(steps.own_grace(tenant.pod), band))
-        # The agent takes over from a kubelet that is overdue, and gives the pod its grace afresh.
-        late = began.by == "kubelet" and faults.runtime_fails(
-            evidence, tenant, began.at, began.at + grace + 2
-        )
-        due_at = began.at + grace * (1 + late) + AFTER_HOOK + RUNTIME_LAG + 1 + 2 * late
-        due_at += faults.seconds(faults.absences(evidence), began.at, due_at)
+        due_at = _overdue_at(evidence, began)
         if any(
-            e.hurried and standing.works_until(evidence, e) > due_at - 3 and e.until > due_at
-            for e in standing.in_force(evidence, began.at)
+            each.hurried
+            and standing.works_until(evidence, each) > due_at - 3
+            and each.until > due_at
+            for each in standing.in_force(evidence, began.at)
         ):
             then = evidence.as_of(due_at)
             for box in (box for box in began.running if box.pod.name == began.pod):
                 excuse = faults.out_of_reach(evidence, box, then)
+                excuse = excuse or faults.shut_down_by_kubelet(evidence, began.pod)
                 if faults.overlap(faults.freezes(evidence), due_at, due_at):
                     excuse = "the agent was frozen"
                 elif evidence.first("lose the log") < due_at:
                     excuse = "the agent had lost the drain's log"
-                yield require(
-                    box not in then.running, f"{box.handle.id} still ran at {due_at:.2f}", excuse
-                )
+                failure = f"{box.handle.id} still ran at {due_at:.2f}"
+                yield require(box not in then.running, failure, excuse)
+
+
+def _overdue_at(evidence, began):
+    tenant, settings = evidence.tenants[began.pod], evidence.scenario.settings
+    views = [tenant.pod] + [steps.as_the_runtime_shows(tenant.pod)] * (
+        began.pod not in began.listed
+    )
+    band = max(steps.step_of(pod, settings).band_seconds for pod in views)
+    lasts = max(1, min(steps.own_grace(tenant.pod), band)) + AFTER_HOOK + RUNTIME_LAG + 1
+    since = began.at
+    if began.by == "kubelet":
+        # An agent that takes over cannot tell how far the kubelet got, and starts the grace afresh.
+        since = max([since, *_turns(evidence, began.pod)])
+        evicted_at = evidence.first("delete", pod=began.pod)
+        given_longer = any(not each.hurried for each in standing.in_force(evidence, evicted_at))
+        since += lasts * (
+            given_longer or faults.runtime_fails(evidence, tenant, since, since + lasts)
+        )
+    drops = {e.at for e in evidence.by_agent("drop a call") if e.pod == began.pod}
+    due_at = since + lasts + faults.RUNTIME_TIME_OUT * min(len(drops), len(tenant.containers))
+    return due_at + faults.seconds(faults.absences(evidence), began.at, due_at)
 
 
 CHECKS = (

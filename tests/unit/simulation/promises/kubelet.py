@@ -53,6 +53,8 @@ def _own_bad_luck(evidence, tenant, since, until):
         return "the kubelet was not working"
     if evidence.first("lose the log", "resume") < until:
         return "the pod's drain had been undone"
+    if faults.answered_too_late(evidence, tenant):
+        return "the answer to its eviction came too late"
     if tenant.pod.persistent and tenant.unmount_takes == NEVER:
         return "the pod's own volume was stuck"
     if any(each.unkillable for each in tenant.containers):
@@ -77,7 +79,8 @@ def each_container_is_signalled_once(evidence):
     terms = sorted(evidence.happenings("term"), key=lambda each: (each.pod, each.detail))
     for (name, container), found in itertools.groupby(terms, lambda each: (each.pod, each.detail)):
         first, *more = found
-        again = [each for each in more if each.at < standing.undone_at(evidence, first.at)]
+        undone_at = standing.undone_at(evidence, min(first.at, evidence.first("delete", pod=name)))
+        again = [each for each in more if each.at < undone_at]
         drops = (e for e in evidence.happenings("drop a call", pod=name) if e.detail == container)
         excuse = faults.shut_down_by_kubelet(evidence, name)
         if again and any(each.at <= again[0].at and each.by == "agent" for each in drops):

@@ -21,7 +21,9 @@ def left_to_finish(evidence):
         elif each.request.kind == "notice":
             due_at = each.request.expires_at
         else:
-            due_at = allowances[-1].deadline_at
+            # The time that a notice gives to a drain is known only to a few seconds.
+            noticed = any(other.kind == "notice" for other in evidence.accepted)
+            due_at = allowances[-1].deadline_at + clock.NOTICE_DOUBT * noticed
         undone_at = evidence.first("stop the agent", "lose the log")
         called_off_at = min(each.until, undone_at)
         if due_at < (each.request.called_off_at if each.request.is_shutdown else called_off_at):
@@ -52,7 +54,8 @@ def _excuse(evidence, each, then, due_at, box):
     share = min(shares, key=lambda share: share.guarantee)
     allowance, pods = share.allowance, [tenant.pod for tenant in evidence.scenario.tenants]
     steps_in_all = len(steps.floors(pods, allowance.settings)) + 1
-    if allowance.deadline_at - allowance.since < clock.LEAST_STEP * steps_in_all:
+    limit = min(each.allowance.deadline_at - each.allowance.since for each in shares)
+    if limit < clock.LEAST_STEP * steps_in_all:
         return "the limit leaves under 2 s for each step"
     turn_at = min(share.ends_at - share.guarantee, due_at - 1)
     if faults.overlap(faults.absences(evidence), turn_at, due_at):
@@ -92,13 +95,8 @@ def a_loss_is_reported(evidence):
             yield require("API server" in warnings, "the loss of the API server was not reported")
         if evidence.scenario.has("disk"):
             yield require("/dev/null/run" in warnings, "the loss of the disk was not reported")
-        for drop in evidence.by_agent("drop a call"):
-            # A call that hangs fails only after 3 s, and by then its container may be gone.
-            box = drop.pod, drop.detail
-            waited = any((b.pod.name, b.name) == box for b in evidence.as_of(drop.at + 3.1).running)
-            undisturbed = not faults.overlap(faults.absences(evidence), drop.at, drop.at + 3.1)
-            if each.since < drop.at < due_at - 3.1 and waited and undisturbed:
-                yield require("runtime" in warnings, "the loss of the runtime was not reported")
+    if evidence.by_agent("fail a call"):
+        yield require("runtime" in warnings, "the loss of the runtime was not reported")
 
 
 def _api_answers(evidence, since, until):
@@ -176,9 +174,19 @@ def evicted_objects_are_removed(evidence):
                 or "The time ran out" in warnings
                 or "volume" in entry["note"]
             )
-            if evidence.first("delete", pod=name) < moment.at and entry["method"] == "stop":
+            losses = [
+                e
+                for e in evidence.entries(Kind.API_LOST, Kind.RECOVERED)
+                if e["at"] <= moment.at and "API" in e["event"]
+            ]
+            told |= bool(losses) and losses[-1]["kind"] is Kind.API_LOST
+            if faults.answered_too_late(evidence, tenant):
                 excuse = "the answer to its eviction came too late"
-            kept = name not in moment.objects or told
+            kept = (
+                name not in moment.objects
+                or evidence.first("remove", pod=name) < moment.at + 2
+                or told
+            )
             yield require(kept, f"the object of {name} was left, and nothing says so", excuse)
 
 

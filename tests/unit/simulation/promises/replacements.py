@@ -1,6 +1,7 @@
 """Promise 10, within the limits of "Make before break". No fault excuses a pod from it."""
 
 from tests.unit.simulation.promises import clock, faults, standing
+from tests.unit.simulation.promises.steps import LONG_FLOOR
 from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
 
@@ -19,7 +20,8 @@ def served_at(evidence, tenant):
 def covered_evictions(evidence):
     """The evictions to which the promise applies."""
     scenario = evidence.scenario
-    if scenario.one_unit or not scenario.settings.replacement_wait:
+    # A Node whose kubelet is down is not Ready, so no requests are routed to its pods.
+    if scenario.one_unit or scenario.has("kubelet-down") or not scenario.settings.replacement_wait:
         return
     for eviction in evidence.happenings("delete"):
         tenant = evidence.tenants[eviction.pod]
@@ -28,34 +30,27 @@ def covered_evictions(evidence):
             continue
         lone = pod.controller == "StatefulSet" and served_at(evidence, tenant) > eviction.at
         stopping = evidence.first(*SIGNALS, pod=pod.name) < eviction.at
-        if not (lone or stopping or _came_free_beside_a_stopping_pod(evidence, eviction)):
+        if not (lone or stopping or _held_up_until_another_pod_stops(evidence, eviction)):
             yield eviction
 
 
-def _came_free_beside_a_stopping_pod(evidence, eviction):
-    if evidence.first("refuse", pod=eviction.pod) > eviction.at:
-        return False
+def _held_up_until_another_pod_stops(evidence, eviction):
+    """By its budget or in a crowd. A pause would then cut the grace of the pod that is stopping."""
     if faults.overlap(faults.kubelet_silences(evidence), eviction.at, eviction.at):
         return False
-    lag = 2 * evidence.scenario.latency + 0.2 + 2 * evidence.scenario.has("api-slow")
-    for other in evidence.happenings("delete"):
-        if other.at < eviction.at and other.pod != eviction.pod:
-            running = any(
-                box.pod.name == other.pod for box in evidence.as_of(eviction.at - lag).running
-            )
-            mounted = (
-                evidence.tenants[other.pod].pod.persistent
-                and evidence.first("unmount", pod=other.pod) > eviction.at - lag
-            )
-            if (
-                running
-                or mounted
-                or (
-                    evidence.first("kill", pod=other.pod) > eviction.at - lag - 0.1
-                    and evidence.happenings("kill", pod=other.pod)
-                )
-            ):
-                return True
+    scenario, earlier = evidence.scenario, eviction.at
+    if evidence.first("refuse", pod=eviction.pod) > eviction.at:
+        earlier = eviction.at - PROXY_LAG if len(scenario.tenants) > scenario.crowd else 0
+    # The agent decided before it sent the request.
+    decided_at = eviction.at - 2 * scenario.latency - 0.2 - 2 * scenario.has("api-slow")
+    for name in (each.pod for each in evidence.happenings("delete") if each.at < earlier):
+        exits = [each.at for each in evidence.happenings("exit", pod=name)]
+        tenant = evidence.tenants[name]
+        ended_at = max(exits) if len(exits) >= len(tenant.containers) else NEVER
+        if tenant.pod.persistent:
+            ended_at = evidence.first("unmount", pod=name)
+        if ended_at > decided_at:
+            return True
     return False
 
 
@@ -76,8 +71,8 @@ def serves_until(evidence, eviction):
         limits.append(at)  # the agent takes the cluster for one node, and waits no more
     elif _finds_no_other_node(evidence, eviction):
         limits.append(at + FIRST_SIGN)
-    for share in clock.shares(evidence, eviction.pod, eviction, at):
-        limits += [(at + share.ends_at) / 2, share.ends_at - share.grace - clock.LEAST_STEP]
+    for ends_at, grace in _time_left(evidence, eviction):
+        limits += [(at + ends_at) / 2, ends_at - grace - clock.LEAST_STEP]
     # A second request, the end of this one or the loss of the API server cuts the wait short.
     limits += [each.at for each in evidence.requests if each.at > at - 2]
     limits += [
@@ -92,6 +87,21 @@ def serves_until(evidence, eviction):
     ]
     limits += [begins for begins, ends in faults.api_outages(evidence) if ends > at]
     return min(limits)
+
+
+def _time_left(evidence, eviction):
+    """When the pod's step may have to end, and the grace that must fit before that."""
+    shares = clock.shares(evidence, eviction.pod, eviction, eviction.at)
+    found = [(share.ends_at, share.grace) for share in shares]
+    for each in standing.in_force(evidence, eviction.at):
+        if each.request.is_shutdown and not each.hurried:
+            # A planned reboot's shutdown is lengthened to fit the graces, and no more.
+            total = evidence.drained.report["availableSeconds"] - standing.MARGIN
+            graces = {box.pod.name: box.pod.grace or LONG_FLOOR for box in eviction.running}
+            grace = graces.pop(eviction.pod, 0)
+            critical = evidence.scenario.settings.bands[-1].seconds * bool(graces)
+            found.append((each.since + total - sum(graces.values()) - critical, grace))
+    return found
 
 
 def _finds_no_other_node(evidence, eviction):

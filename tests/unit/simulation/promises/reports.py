@@ -86,7 +86,7 @@ def the_report_names_each_kill(evidence):
                 excuse = "the runtime could not say how the pod had ended"
             if evidence.first("delete", "term", "hook", pod=kill.pod) >= since:
                 yield require(entry and entry["outcome"] != "exited", f"{kill}, unreported", excuse)
-        doomed = {box.pod.name for box in moment.boxes if box.doomed}
+        doomed = {each.pod for each in evidence.happenings("kill", "try to kill")}
         for name, entry in entries.items():
             if entry["outcome"] == "killed" and "presumed" not in entry["note"]:
                 yield require(name in doomed, f"{name} is said to have been killed")

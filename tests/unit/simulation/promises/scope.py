@@ -15,7 +15,7 @@ def is_regular_eviction(pod):
 
 def _standing_for(evidence, act):
     """The requests that stood, or whose end the agent could not have seen yet."""
-    blind = faults.absences(evidence) + faults.spans(evidence, "bus-lost")
+    blind = faults.absences(evidence) + faults.bus_outages(evidence)
     return [
         each
         for each in standing.standings(evidence)

@@ -10,6 +10,7 @@ from tests.unit.simulation.scenario import NEVER
 MARGIN = 15
 NOTICE_BEGINS, NOTICE_ENDS_EARLY, NOTICE_LINGERS = 3600, 5, 30
 UNATTENDED = 240  # after this, `drain --all` undoes itself
+_RESUME_REFUSALS = "the agent is not running", "the host is shutting down"
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,22 @@ def undone_at(evidence, since):
     """Once a drain is undone or forgotten, the kubelet rightly treats its pods as any others."""
     moments = [evidence.first("cancel", "power off", "lose the log", "stop the agent", since=since)]
     # A planned reboot that has to wait starts the pods of `drain --all` again.
-    reboots = (each.at for each in evidence.accepted if each.is_planned_reboot and each.at >= since)
-    moments += [at for at in reboots if any(each.stops_all_pods for each in in_force(evidence, at))]
+    moments += [
+        evidence.first("start the kubelet", "unpause the kubelet", since=max(since, reboot.at))
+        for reboot in evidence.accepted
+        if reboot.is_planned_reboot and any(e.stops_all_pods for e in in_force(evidence, reboot.at))
+    ]
     return min(*moments, resumed_at(evidence, since), gave_up_at(evidence, since))
 
 
 def resumed_at(evidence, since):
     """A later request can overtake a `resume` before it is answered, and it has counted even so."""
-    resumes = (each for each in evidence.requests if each.kind == "resume" and each.at >= since)
-    refusals = ("the agent is not running", "the host is shutting down")
-    return next((e.at for e in resumes if not (e.refusal or "").startswith(refusals)), NEVER)
+    for each in evidence.requests:
+        if each.kind == "resume" and each.at >= since:
+            lost = each.refusal is None and evidence.first("crash", since=each.at) < each.at + 0.001
+            if not lost and not (each.refusal or "").startswith(_RESUME_REFUSALS):
+                return each.at
+    return NEVER
 
 
 def gave_up_at(evidence, since):

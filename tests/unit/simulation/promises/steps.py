@@ -54,13 +54,13 @@ def step_of(pod, settings):
     return Step(is_critical(pod), later, _role(pod), band.priority, band.seconds)
 
 
-def floors(pods, settings):
+def floors(pods, settings, late=()):
     """For each step, in order. Floors take at most half of their side's time."""
     asked, in_place = {}, set()
     for pod in pods:
         step = step_of(pod, settings)
         asked[step] = max(asked.get(step, 0), min(own_grace(pod), step.band_seconds))
-        if not (settings.evict and is_movable(pod)):
+        if not (settings.evict and is_movable(pod)) or pod.name in late:
             in_place.add(step)
     wanted = {
         step: min(asked[step], _floor(step)) * (step in in_place) for step in sorted(asked.keys())
@@ -72,9 +72,9 @@ def floors(pods, settings):
     return found
 
 
-def guarantees(pods, settings):
+def guarantees(pods, settings, late=()):
     """The first step of each band is guaranteed what the floors leave."""
-    found = floors(pods, settings)
+    found = floors(pods, settings, late)
     for critical in (False, True):
         side = {step: floor for step, floor in found.items() if step.critical == critical}
         times, rests = _band_times(found, critical), {}

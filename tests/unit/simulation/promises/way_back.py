@@ -47,7 +47,7 @@ def _wants_the_cordon_until(evidence, each):
         return each.until
     if request.kind == "drain" and not each.stops_all_pods:
         can_fail = request.keeps_budgets or faults.overlap(
-            faults.api_outages(evidence), each.since, gave_up_at
+            faults.api_outages(evidence) + faults.freezes(evidence), each.since, gave_up_at
         )
         lasts = not can_fail or standing.finished_at(evidence, each.since) < min(
             gave_up_at, each.until
@@ -55,13 +55,10 @@ def _wants_the_cordon_until(evidence, each):
     else:
         # A reboot can give up, and `drain --all` ends with its timer or with the agent.
         lasts = evidence.first("power off") < gave_up_at
+    until = min(each.until, evidence.first("power off"))
     if not lasts:
-        return min(each.until, gave_up_at)
-    return (
-        standing.resumed_at(evidence, each.since)
-        if "stay-cordoned" in request.flags
-        else each.until
-    )
+        return min(until, gave_up_at)
+    return standing.resumed_at(evidence, each.since) if "stay-cordoned" in request.flags else until
 
 
 def a_cordon_lasts_while_it_is_wanted(evidence):
