@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from agent.cli.output import note, say
 from agent.core import values
 from agent.core.errors import HostError, NotRunningError
-from agent.core.events import Kind
 from agent.core.record import Record
 from agent.core.status import Status
 from agent.core.text import duration
@@ -25,6 +24,7 @@ from agent.host.systemd.agent_interface import (
     read_status,
 )
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming
+from agent.system.events import Kind
 from agent.system.waiting import now, until_deadline
 
 POLL = 0.5

@@ -9,8 +9,7 @@ from agent.cli.follow import follow, last_record, read_duration, send_request
 from agent.cli.output import note, print_json, say
 from agent.core import values
 from agent.core.errors import HostError, NeedsRootError, NodegraceError, NotRunningError
-from agent.core.modes import POLICIES, Mode
-from agent.core.requests import Action
+from agent.core.modes import POLICIES, Action, Mode
 from agent.core.status import Status
 from agent.host.paths import Paths
 from agent.host.reboot_required import is_required

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from agent.cli.output import note, print_json, print_table, say
 from agent.cli.timeline import print_timeline
 from agent.core.errors import HostError
+from agent.core.modes import WORDING
 from agent.core.record import Record, Result
-from agent.core.requests import WORDING
 from agent.core.text import count, seconds
 from agent.host.files import Writer
 from agent.host.paths import Paths

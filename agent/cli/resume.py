@@ -32,7 +32,7 @@ async def _resume(paths: Paths, arguments: argparse.Namespace) -> str:
     if os.geteuid():
         raise NeedsRootError("only root may resume", "Use sudo.")
     # Not at the top: asking the agent needs none of the adapters.
-    from agent.daemon.returning.direct import return_without_daemon
+    from agent.daemon.returning.way_back import return_without_daemon
     from agent.daemon.services import HostServices
 
     try:

@@ -39,10 +39,6 @@ class Step:
     most: float  # the band's time, shrunk to fit
     guarantee: float
 
-    @property
-    def stops_in_place(self) -> bool:
-        return any(self.method(pod) is Method.STOP for pod in self.pods)
-
     def method(self, pod: Pod) -> Method:
         return Method.EVICT if pod.uid in self.to_evict else Method.STOP
 

@@ -4,10 +4,9 @@ import enum
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from agent.core.modes import POLICIES, Mode, Policy, Then, mode_of
+from agent.core.modes import POLICIES, Hold, Intent, Mode, Policy, Then, Trigger, mode_of
 from agent.core.phases import NEXT_PHASES, Phase
 from agent.core.plan import Method
-from agent.core.requests import Hold, Intent, Trigger
 from agent.core.roles import Role
 from agent.core.settings import Settings
 from agent.core.text import some_of

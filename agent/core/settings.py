@@ -69,7 +69,7 @@ class Settings:
         """The longest that the host may be held, and so the delay wanted from logind."""
         return self.total + MARGIN
 
-    def unhurried(self) -> "Settings":
+    def with_endless_bands(self) -> "Settings":
         """Return a copy whose bands are too long to cut any grace before a request's deadline."""
         endless = 10 * values.MAX_SECONDS
         return replace(self, bands=tuple(replace(band, seconds=endless) for band in self.bands))

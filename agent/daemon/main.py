@@ -10,13 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from agent import __version__
 from agent.core.errors import HostError, NodegraceError, SettingsError
-from agent.core.events import Kind
-from agent.core.modes import Mode, Request
-from agent.core.requests import Trigger
+from agent.core.modes import Mode, Request, Trigger
 from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.core.text import printable, seconds
@@ -26,8 +22,7 @@ from agent.daemon.node.leftovers import clear_leftovers
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
 from agent.daemon.requests.slot_keeper import SlotKeeper
-from agent.daemon.returning.direct import return_without_daemon
-from agent.daemon.returning.way_back import WayBack
+from agent.daemon.returning.way_back import WayBack, return_without_daemon
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.daemon.status.describe import describe, not_running
@@ -37,13 +32,12 @@ from agent.daemon.triggers.commands import Commands
 from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
+from agent.system.events import Kind, log
 from agent.system.waiting import BackgroundTasks, first_done, now, retry_forever
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
 FLAG_EVERY = 30.0
 UNIT = "nodegrace.service"
-
-log = structlog.get_logger()
 
 
 async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path | None) -> None:
@@ -85,9 +79,9 @@ class Daemon:
         self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
         self._way_back = way_back = WayBack(host, lambda: inventory.adapters)
         self._slots = SlotKeeper(inventory, keeper, way_back, host.boot_id, self.on_change)
-        self._parts = parts = Parts(host, self._watcher, inventory, self._slots, self.on_change)
-        self._coordinator = DrainCoordinator(parts, keeper, way_back)
-        self._commands = Commands(parts, keeper, self._coordinator, way_back)
+        parts = Parts(host, keeper, self._watcher, inventory, way_back, self._slots, self.on_change)
+        self._parts, self._coordinator = parts, DrainCoordinator(parts)
+        self._commands = Commands(parts, self._coordinator)
         self._bus_object = BusObject(host.bus, self.status, self._commands)
         host.log.repeat_to(self._bus_object.emit)
 
@@ -98,7 +92,7 @@ class Daemon:
     def status(self) -> Status:
         base = not_running(self.settings, self._cgroup_version, self._keeper.problem)
         base = replace(base, reboot_required=self._reboot_required)
-        return describe(base, self._parts, self._coordinator, self._way_back)
+        return describe(base, self._parts, self._coordinator)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -128,6 +122,7 @@ class Daemon:
             self._notifier.send("READY=1")
             await self._terminated.wait()
             restarts = await self._wind_down()
+            self._mark_stopping(stopping=False)
             for chore in chores:
                 chore.cancel()
         await self._close(restarts=restarts)
@@ -199,8 +194,7 @@ class Daemon:
         # Not at the top, so that a node that has no notices spends no memory on them.
         from agent.daemon.triggers.notices import NoticeWatcher
 
-        watcher = NoticeWatcher(self._coordinator, self._way_back, lambda: self._keeper.current)
-        await first_done(changed(), watcher.follow(sources))
+        await first_done(changed(), NoticeWatcher(self._parts, self._coordinator).follow(sources))
 
     async def _follow_reboot_flag(self) -> None:
         while True:
@@ -216,7 +210,6 @@ class Daemon:
         if going_down and self.settings.enabled and not watcher.left_to_kubelet:
             coordinator.submit(Request(Mode.SHUTDOWN, Trigger.SYSTEMD))
         if not (drain := coordinator.active):
-            self._mark_stopping(stopping=False)
             return False
         if not drain.shutting_down:
             with contextlib.suppress(HostError):
@@ -239,7 +232,6 @@ class Daemon:
         elif coordinator.record and drain.shutting_down and await watcher.host_is_stopping():
             coordinator.end_holds_until_boot()
             await clear_leftovers(self._inventory.adapters, coordinator.record)
-        self._mark_stopping(stopping=False)
         return restarts
 
     def _mark_stopping(self, *, stopping: bool) -> None:

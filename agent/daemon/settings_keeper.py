@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-import structlog
-
 from agent.core.errors import SettingsError
-from agent.core.events import Kind
 from agent.core.settings import Settings
 from agent.host.config import load_settings, require_supported_cgroups
 from agent.host.paths import Paths
 from agent.host.store.saved import Store
-
-log = structlog.get_logger()
+from agent.system.events import Kind, log
 
 
 class SettingsKeeper:

@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import structlog
-
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
-from agent.core.events import Kind
 from agent.core.text import seconds
 from agent.drain.ports import Ports
+from agent.system.events import Kind, log
 from agent.system.waiting import BackgroundTasks, first_done, now, until_deadline
 
 SILENCE = 4.5  # above a slow server's answer, and low enough to signal pods within 8 s
@@ -21,7 +19,6 @@ _TICK = 0.2
 _SERVER_ERROR_TRIES = 3
 _THROTTLED = 429
 
-log = structlog.get_logger()
 T = TypeVar("T")
 Request = Callable[[], Coroutine[Any, Any, T]]  # not a coroutine, so that it can be sent again
 
@@ -31,7 +28,7 @@ async def resend(request: Request[T], every: float) -> T:
 
     async def again() -> T:
         await asyncio.sleep(every)
-        return await resend(request, every)
+        return await resend(request, every * 2)  # a server that is only slow is not flooded
 
     return await first_done(request(), again())
 

@@ -6,9 +6,6 @@ import functools
 import time
 from dataclasses import dataclass
 
-import structlog
-
-from agent.core.events import Kind
 from agent.core.phases import Phase
 from agent.core.plan import Step
 from agent.core.pods import Pod
@@ -16,15 +13,12 @@ from agent.core.record import PodEntry, Record
 from agent.core.settings import Settings
 from agent.core.timetable import Window
 from agent.drain.api import ApiAccess
-from agent.drain.kubelet.owner import KubeletOwner
-from agent.drain.kubelet.pause import KubeletPause
+from agent.drain.kubelet import KubeletOwner, KubeletPause
 from agent.drain.pods.retries import EvictionRetries
 from agent.drain.ports import Ports
 from agent.drain.replacements.endpoints import Replacements
+from agent.system.events import Kind, WarnOnce, log
 from agent.system.waiting import BackgroundTasks, now
-from agent.system.warn_once import WarnOnce
-
-log = structlog.get_logger()
 
 
 class Stage(enum.Enum):
@@ -40,7 +34,7 @@ class Drain:
     ) -> None:
         self.ports = ports
         self.keeps_budgets = record.state.policy.keeps_budgets
-        self.settings = settings = settings.unhurried() if self.keeps_budgets else settings
+        self.settings = settings = settings.with_endless_bands() if self.keeps_budgets else settings
         self.record = record
         self.state = record.state
         self.scale = min(1, self.state.plan_limit / settings.wanted)

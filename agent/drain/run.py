@@ -5,18 +5,14 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-import structlog
-
-from agent.core.events import Kind
-from agent.core.modes import Then
+from agent.core.modes import Then, Trigger
 from agent.core.phases import Phase
 from agent.core.plan import Step
 from agent.core.record import Result
-from agent.core.requests import Trigger
 from agent.core.text import seconds
 from agent.drain.api import resend
 from agent.drain.context import Drain, PodTermination, Stage
-from agent.drain.kubelet.owner import KubeletOwner
+from agent.drain.kubelet import KubeletOwner
 from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.pods.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.pods.release import remove_evicted_object, wait_for_kubelet_reports
@@ -25,25 +21,24 @@ from agent.drain.replacements.waiting import find_services, pause_for_movers
 from agent.drain.steps.accounting import account_for_arrivals, account_for_every_pod
 from agent.drain.steps.last_calls import finish_before_freeze, finish_before_step
 from agent.drain.steps.pending import PendingSteps, running_step
+from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, until_deadline
 
 CORDON_WAIT = 5.0
 LEASE_EVERY = 5.0
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
-log = structlog.get_logger()
-
 
 async def run_drain(drain: Drain, kubelet: KubeletOwner) -> None:
     """Runs a drain, or resumes it in the phase that it had reached. It ends before the deadline."""
     async with contextlib.aclosing(drain):
-        await first_done(_Phases(drain, kubelet).run_all(), _keep_node_ready(drain, kubelet))
+        await first_done(_Phases(drain, kubelet).run_all(), _keep_node_ready(drain))
 
 
-async def _keep_node_ready(drain: Drain, kubelet: KubeletOwner) -> None:
+async def _keep_node_ready(drain: Drain) -> None:
     """Once the Node is not Ready, all its pods leave their Services. Runs until cancelled."""
     while True:
-        if kubelet.is_silenced() and not drain.api.lost:
+        if drain.state.restart_kubelet and not drain.api.lost:  # it is paused or stopped
             await drain.api.attempt("renew the node's Lease", drain.ports.cluster.renew_lease)
         await asyncio.sleep(LEASE_EVERY)
 

@@ -32,7 +32,7 @@ class Writer:
 
     def __init__(self) -> None:
         # This loads structlog, which is too slow for the code that takes the lock at start-up.
-        from agent.system.warn_once import WarnOnce
+        from agent.system.events import WarnOnce
 
         self._waiting: dict[Path, Callable[[], None]] = {}
         self._task: asyncio.Task[None] | None = None

@@ -3,21 +3,17 @@
 import stat
 from pathlib import Path
 
-import structlog
-
 from agent.core.errors import HostError
-from agent.core.events import Kind
 from agent.core.record import Record
 from agent.core.text import printable
 from agent.host.paths import Paths
+from agent.system.events import Kind, log
 from agent.system.processes import run_on_host
 from agent.system.waiting import now
 
 _LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
 _OF_A_REBOOT = ("waiting", "gave-up", "back")
 _BEFORE = ("waiting", "pre-drain")
-
-log = structlog.get_logger()
 
 
 class Hooks:

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agent.core.errors import ApiRefusedError, EvictionRefusedError
+from agent.core.modes import Hold
 from agent.core.pods import Pod
-from agent.core.requests import Hold
 from agent.core.services import Endpoints, Service
 from agent.kube.client import IN_FLIGHT, Client
 from agent.kube.podjson import parse_service

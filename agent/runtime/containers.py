@@ -71,7 +71,7 @@ class Containers(Tracker):
             await asyncio.sleep(POLL)
         return status == _KILLED
 
-    def sweep(self, uids: Iterable[str]) -> None:
+    def kill_leftovers(self, uids: Iterable[str]) -> None:
         """Kill what these pods' containers have left, so that systemd has nothing to wait for.
 
         A sandbox ends at systemd's SIGTERM. Killing it now would only set the runtime tidying

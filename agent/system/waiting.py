@@ -5,12 +5,9 @@ import math
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from typing import Any, TypeVar
 
-import structlog
-
 from agent.core.errors import NodegraceError
-from agent.core.events import Kind
+from agent.system.events import Kind, log
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 

@@ -2,7 +2,7 @@
 
 import signal
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.integration.harness import pods
 from tests.integration.harness.promises import assert_drained_in_order, assert_untouched
 from tests.integration.harness.waiting import until

@@ -1,9 +1,9 @@
 """Pods, settings and records to test with."""
 
+from agent.core.modes import Trigger
 from agent.core.plan import Method
 from agent.core.pods import Pod
 from agent.core.record import DrainState, Outcome, PodEntry, Record, Result, StepEntry
-from agent.core.requests import Trigger
 from agent.core.roles import Role
 from agent.core.settings import TOTAL, parse_settings
 

@@ -8,11 +8,8 @@ import contextlib
 import math
 from typing import Protocol
 
-import structlog
-
 from agent.core.errors import HostError
-from agent.core.events import Kind
-from agent.core.requests import Action, Trigger
+from agent.core.modes import Action, Trigger
 from agent.core.settings import Settings
 from agent.core.text import seconds
 from agent.host.paths import Paths
@@ -21,15 +18,13 @@ from agent.host.systemd.bus import Bus, Incoming
 from agent.host.systemd.lock import Lock
 from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
+from agent.system.events import Kind, WarnOnce, log
 from agent.system.waiting import BackgroundTasks, first_done, growing_pauses, now, until_deadline
-from agent.system.warn_once import WarnOnce
 
 REVIEW = 30.0  # logind announces neither a new limit nor a new lock
 RELOAD_WAIT = 10.0  # logind's reload is asynchronous
 POLL = 0.5  # from systemd 257 a cancelled shutdown sends no signal
 PAUSES = 0.1, 5.0  # the first and the longest, while logind cannot be reached
-
-log = structlog.get_logger()
 
 
 class Listener(Protocol):

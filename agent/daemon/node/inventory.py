@@ -4,10 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import structlog
-
 from agent.core.errors import NodegraceError
-from agent.core.events import Kind
 from agent.core.layout import Layout
 from agent.core.roles import labels_used
 from agent.core.settings import Settings
@@ -15,13 +12,12 @@ from agent.daemon.node.adapters import Adapters
 from agent.daemon.services import HostServices
 from agent.host.kubelet.discovery import fill_in_layout, running_layout
 from agent.kube.watch import PodWatch
+from agent.system.events import Kind, WarnOnce, log
 from agent.system.waiting import growing_pauses, now, until_deadline
-from agent.system.warn_once import WarnOnce
 
 GATHER = 1.0  # changes come in bursts
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 

@@ -2,23 +2,20 @@
 
 import contextlib
 
-import structlog
-
 from agent.core.errors import HostError
 from agent.core.record import Outcome, PodEntry, Record
 from agent.core.text import count, seconds
 from agent.daemon.node.adapters import Adapters
+from agent.system.events import log
 from agent.system.waiting import now
 
 FEW = 16  # systemd unmounts this many pods sooner than the agent can start its helper
 DETACH_WAIT = 10.0
 
-log = structlog.get_logger()
-
 
 async def clear_leftovers(adapters: Adapters, record: Record) -> None:
     pods = record.pods
-    adapters.runtime.sweep(uid for uid, pod in pods.items() if _was_told_to_stop(pod))
+    adapters.runtime.kill_leftovers(uid for uid, pod in pods.items() if _was_told_to_stop(pod))
     stopped = [uid for uid, pod in pods.items() if pod.outcome is not Outcome.UNKNOWN]
     if len(stopped) <= FEW:
         return

@@ -5,33 +5,26 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-import structlog
-
 from agent.core.errors import HostError
-from agent.core.events import Kind
-from agent.core.modes import Decision, Request, Standing, decide
+from agent.core.modes import Decision, Hold, Request, Standing, Trigger, decide
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Outcome, Record, Result
-from agent.core.requests import Hold, Trigger
 from agent.core.settings import Settings
 from agent.core.text import seconds
 from agent.daemon.requests import records
 from agent.daemon.requests.sequence import FIRST_LOOK, CalledOffError, Parts, Sequence
 from agent.daemon.returning.readiness import not_ready
-from agent.daemon.returning.way_back import WayBack
-from agent.daemon.settings_keeper import SettingsKeeper
-from agent.system.waiting import first_done, now, retry_forever, until_deadline
+from agent.system.events import Kind, log
+from agent.system.waiting import cancel_all, first_done, now, retry_forever, until_deadline
 
 SECOND_LOOK = 16.0  # by then, any request that the drain gave up on has landed or failed
-
-log = structlog.get_logger()
 
 
 class DrainCoordinator:
     """`submit` and `cancel` change the phase before they return, so the last call always wins."""
 
-    def __init__(self, parts: Parts, keeper: SettingsKeeper, way_back: WayBack) -> None:
-        self._parts, self._keeper, self._way_back = parts, keeper, way_back
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._keeper, self._way_back = parts, parts.keeper, parts.way_back
         self._host, self._watcher, self._inventory = parts.host, parts.watcher, parts.inventory
         self._record: Record | None = None
         self._sequence: Sequence | None = None
@@ -151,9 +144,7 @@ class DrainCoordinator:
 
     async def stop(self, *, restarts: bool) -> None:
         """If another process `restarts` the work at once, the kubelet may stay paused for it."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         if self._record and not restarts:
             self._way_back.kubelet(self._record).end_pause()
 

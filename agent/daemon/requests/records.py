@@ -3,18 +3,13 @@
 import time
 from dataclasses import replace
 
-import structlog
-
-from agent.core.events import Kind
-from agent.core.modes import Request, wanted_hold
+from agent.core.modes import WORDING, Request, Trigger, wanted_hold
 from agent.core.phases import Phase
 from agent.core.record import DrainState, Record
-from agent.core.requests import WORDING, Trigger
 from agent.core.settings import Settings
 from agent.core.text import duration, seconds
+from agent.system.events import Kind, log
 from agent.system.waiting import now
-
-log = structlog.get_logger()
 
 
 def join(record: Record, request: Request) -> bool:

@@ -5,27 +5,25 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-import structlog
-
 from agent.core.errors import ApiError, HostError, NodegraceError
-from agent.core.events import Kind
-from agent.core.modes import Then
+from agent.core.modes import Action, Then, Trigger
 from agent.core.phases import Phase
 from agent.core.plan import make_plan, settings_that_cut_nothing
 from agent.core.pods import Pod
 from agent.core.record import Record, Result
-from agent.core.requests import Action, Trigger
 from agent.core.settings import Settings
 from agent.core.text import duration, some_of
 from agent.daemon.lock.watcher import RELOAD_WAIT, ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
 from agent.daemon.requests.obstacles import Obstacle, Obstacles, evictions, not_seen_to_stop
 from agent.daemon.requests.slot_keeper import SlotKeeper
+from agent.daemon.returning.way_back import WayBack
 from agent.daemon.services import HostServices
+from agent.daemon.settings_keeper import SettingsKeeper
 from agent.drain.context import Drain
-from agent.drain.kubelet.owner import KubeletOwner
 from agent.drain.run import LEASE_EVERY, run_drain
 from agent.host.systemd.logind import Logind
+from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, result_by, sleep_until, until_deadline
 
 POLL = 1.0
@@ -34,7 +32,6 @@ CORDON_PATIENCE = 10.0  # of a drain that cannot wait
 FIRST_LIST, FRESHER_LIST = 2.0, 0.25
 FIRST_LOOK = 5.0  # at logind and systemd, after a restart of the agent
 
-log = structlog.get_logger()
 Task = Callable[[], Awaitable[None]]
 
 
@@ -44,11 +41,13 @@ class CalledOffError(Exception):
 
 @dataclass(frozen=True)
 class Parts:
-    """What every sequence works with."""
+    """What the daemon's requests, commands and status all work with."""
 
     host: HostServices
+    keeper: SettingsKeeper
     watcher: ShutdownWatcher
     inventory: Inventory
+    way_back: WayBack
     slots: SlotKeeper
     on_change: Callable[[], None]
 
@@ -56,7 +55,8 @@ class Parts:
 class Sequence:
     def __init__(self, parts: Parts, record: Record, released: asyncio.Event) -> None:
         self._host, self._watcher, self._inventory = parts.host, parts.watcher, parts.inventory
-        self._slots, self._on_change, self._released = parts.slots, parts.on_change, released
+        self._way_back, self._slots, self._released = parts.way_back, parts.slots, released
+        self._on_change = parts.on_change
         self._record, self._state, self._intent = record, record.state, record.state.intent
         self._settings = record.settings or Settings()
         logind = Logind(parts.host.bus)
@@ -114,7 +114,7 @@ class Sequence:
         """The drain before this one may have left it stopped."""
         if self._state.phase is not Phase.MOVING:
             with contextlib.suppress(HostError):  # the way back tries again
-                await self._kubelet.start()
+                await self._way_back.kubelet(self._record).start()
 
     async def _run_waiting_hooks(self) -> None:
         await self._host.hooks.run("waiting", self._record, self._settings.hook_timeout)
@@ -156,7 +156,7 @@ class Sequence:
             raise CalledOffError("the drain failed")
 
     async def _drain(self) -> None:
-        state, kubelet = self._state, self._kubelet
+        state, kubelet = self._state, self._way_back.kubelet(self._record)
         try:
             if state.phase is not Phase.DRAINED:
                 await self._wait_for_a_pod_list()
@@ -200,7 +200,7 @@ class Sequence:
         """Its own graceful shutdown would give the remaining pods less than their graces."""
         await self._watcher.check_standby()
         if self._watcher.standby:
-            await self._kubelet.stop()
+            await self._way_back.kubelet(self._record).stop()
 
     async def _ask_logind(self) -> None:
         self._state.shutdown_asked = True  # first, so that no crash can make it ask twice
@@ -233,10 +233,6 @@ class Sequence:
     async def _time_out(self) -> None:
         await sleep_until((self._state.kubelet_stopped_at or now()) + UNATTENDED)
         raise CalledOffError("no shutdown has followed it")
-
-    @property
-    def _kubelet(self) -> KubeletOwner:
-        return KubeletOwner(self._inventory.adapters.kubelet, self._host.progress, self._record)
 
     @property
     def _pods(self) -> list[Pod]:

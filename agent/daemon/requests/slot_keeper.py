@@ -9,8 +9,8 @@ from agent.daemon.returning.readiness import not_ready
 from agent.daemon.returning.way_back import WayBack
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.kube.slots import NoLockError, Slot, Slots
+from agent.system.events import WarnOnce
 from agent.system.waiting import now
-from agent.system.warn_once import WarnOnce
 
 LOOK_EVERY = 10.0
 _TICK = 1.0

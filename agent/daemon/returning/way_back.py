@@ -1,31 +1,26 @@
-"""Put the node back: in a new boot, after a request has ended, or when root says so.
-
-The daemon and `resume --direct` both go this way.
-"""
+"""Put the node back: in a new boot, after a request has ended, or when root says so."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 
-import structlog
-
 from agent.core.errors import ApiError, ApiRefusedError
-from agent.core.events import Kind
+from agent.core.modes import Hold, Trigger
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Record, Result
-from agent.core.requests import Hold, Trigger
 from agent.core.settings import Settings
-from agent.daemon.node.adapters import Adapters
+from agent.daemon.node.adapters import Adapters, visit
 from agent.daemon.services import HostServices
-from agent.drain.kubelet.owner import KubeletOwner
+from agent.drain.kubelet import KubeletOwner
 from agent.kube.cluster import KubeletReport
-from agent.system.waiting import first_done, now, retry_forever
+from agent.kube.slots import Slots
+from agent.system.events import Kind, log
+from agent.system.waiting import first_done, now, retry_forever, until_deadline
 
 READY_WAIT = 10.0  # no longer, since Ready may need a pod that the cordon keeps out
 REPORT_WAIT = 5.0  # for the kubelet, when somebody is waiting for the node
+API_WAIT = 10.0  # with no daemon to keep trying
 _POLL, _SLOW_POLL = 0.25, 5.0
-
-log = structlog.get_logger()
 
 
 class WayBack:
@@ -160,3 +155,23 @@ def _unless_node_is_missing() -> Iterator[None]:
     except ApiRefusedError as error:
         if error.status != 404:
             raise
+
+
+async def return_without_daemon(host: HostServices, settings: Settings, *, resume: bool) -> None:
+    """Before the package goes, or when the agent refuses to start. `resume` lifts every hold."""
+    async with visit(host, settings) as adapters:
+        way_back, last = WayBack(host, lambda: adapters), host.store.load_last_report()
+        record = way_back.find_drain(last)
+        if resume:
+            way_back.drop_holds(record or last)
+        if record:
+            record.state.begin_return(Result.CANCELLED)
+            await way_back.restore_host(record)
+            await way_back.run_hooks(record, settings)
+            if record.state.intent.action and record.state.boot_id == host.boot_id:
+                with contextlib.suppress(ApiError):  # docs/reboots.md says how to free it by hand
+                    await until_deadline(now() + 5, Slots(adapters.client).give_back(lambda: True))
+        has_joined = adapters.layout.kubeconfig
+        if has_joined and not await until_deadline(now() + API_WAIT, way_back.restore_node()):
+            hint = "If the node is still cordoned, run 'kubectl uncordon' for it."
+            raise ApiError("the API server did not answer, so the Node is as it was", hint)

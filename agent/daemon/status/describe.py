@@ -12,7 +12,6 @@ from agent.daemon.lock.watcher import ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
-from agent.daemon.returning.way_back import WayBack
 from agent.system.waiting import now
 
 _UNDO = "Undo it with 'nodegrace resume'"
@@ -23,7 +22,7 @@ def not_running(settings: Settings, cgroup_version: int, settings_problem: str =
     return Status(wanted_seconds=wanted, cgroup_version=cgroup_version, settings=problem or "ok")
 
 
-def describe(base: Status, parts: Parts, coordinator: DrainCoordinator, back: WayBack) -> Status:
+def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Status:
     """`base` is what `not_running` gives."""
     watcher, inventory, slots = parts.watcher, parts.inventory, parts.slots
     status = replace(
@@ -41,11 +40,9 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator, back: Wa
     if (drain := coordinator.active) and coordinator.record:
         status = _with_request(status, drain, coordinator.waiting_for)
         if status.waiting_since:
+            what = drain.intent.action or "drain"
             waiting = f": waiting for {status.waiting_for}" if status.waiting_for else ""
-            state, summary = (
-                State.DRAINING,
-                f"Preparing a {drain.intent.action or 'drain'}{waiting}",
-            )
+            state, summary = State.DRAINING, f"Preparing a {what}{waiting}"
         elif drain.phase is not Phase.DRAINED:
             state, summary = State.DRAINING, f"Draining, for up to {seconds(drain.available)}"
         elif drain.shutting_down:
@@ -54,7 +51,7 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator, back: Wa
             summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
         else:
             state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
-    if back.hold and back.restored.is_set():
+    if parts.way_back.hold and parts.way_back.restored.is_set():
         summary += "; cordoned until 'nodegrace resume'"
     if status.settings != "ok":
         summary += "; the settings file is bad, so the last good settings apply"

@@ -7,16 +7,14 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from agent.core import values
 from agent.core.errors import HostError, NodegraceError
-from agent.core.events import Kind
-from agent.core.modes import Mode
-from agent.core.requests import Action, Intent
+from agent.core.modes import Action, Intent, Mode
 from agent.core.status import Status
 from agent.core.text import printable
 from agent.daemon.triggers.commands import Commands
 from agent.host.systemd.agent_interface import AGENT, DENIED, METHODS, property_name, signature_of
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, variant
+from agent.system.events import Kind, WarnOnce
 from agent.system.waiting import BackgroundTasks
-from agent.system.warn_once import WarnOnce
 
 _FAILED = "io.nodegrace.Agent1.Error.Failed"
 _DO_NOT_QUEUE, _OWNER = 4, (1, 4)

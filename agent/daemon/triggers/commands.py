@@ -3,14 +3,11 @@
 from dataclasses import dataclass, replace
 
 from agent.core.errors import ApiError, HostError
-from agent.core.modes import DEFAULT_PATIENCE, Decision, Mode, Request
-from agent.core.requests import Action, Intent, Trigger
+from agent.core.modes import DEFAULT_PATIENCE, Action, Decision, Intent, Mode, Request, Trigger
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.obstacles import Obstacle, Obstacles
 from agent.daemon.requests.sequence import Parts
 from agent.daemon.returning.readiness import not_ready
-from agent.daemon.returning.way_back import WayBack
-from agent.daemon.settings_keeper import SettingsKeeper
 from agent.host.systemd.agent_interface import RESUME_WAIT
 from agent.host.systemd.logind import Logind
 from agent.kube.slots import NoLockError
@@ -29,11 +26,8 @@ class _Expected:
 
 
 class Commands:
-    def __init__(
-        self, parts: Parts, keeper: SettingsKeeper, coordinator: DrainCoordinator, back: WayBack
-    ) -> None:
-        self._parts, self._keeper = parts, keeper
-        self._coordinator, self._way_back = coordinator, back
+    def __init__(self, parts: Parts, coordinator: DrainCoordinator) -> None:
+        self._parts, self._coordinator, self._way_back = parts, coordinator, parts.way_back
         self._expected: _Expected | None = None
 
     def request_for_shutdown(self) -> Request:
@@ -111,7 +105,7 @@ class Commands:
         Raises NoLockError if the reboot needs a slot and the cluster has no lock.
         """
         parts, drain, logind = self._parts, self._coordinator.active, Logind(self._parts.host.bus)
-        obstacles = Obstacles(self._keeper.current, logind, in_place=intent.in_place)
+        obstacles = Obstacles(parts.keeper.current, logind, in_place=intent.in_place)
         try:
             if drain and drain.stops_all_pods:
                 rivals = await parts.slots.take(obstacles.slots) if obstacles.slots else []

@@ -3,18 +3,15 @@
 import asyncio
 import importlib
 import time
-from collections.abc import Callable
 
 import aiohttp
 
-from agent.core.modes import Mode, Request
-from agent.core.requests import Intent, Trigger
-from agent.core.settings import Settings
+from agent.core.modes import Intent, Mode, Request, Trigger
 from agent.daemon.requests.coordinator import DrainCoordinator
-from agent.daemon.returning.way_back import WayBack
+from agent.daemon.requests.sequence import Parts
 from agent.notices.metadata import Metadata, MetadataError, Notice, Reader
+from agent.system.events import WarnOnce
 from agent.system.waiting import now
-from agent.system.warn_once import WarnOnce
 
 POLL = 1.0
 EARLY = 3600.0  # this long before its time, a notice begins a drain that keeps the budgets
@@ -25,12 +22,10 @@ _LONGEST_PAUSE = 10.0
 
 
 class NoticeWatcher:
-    def __init__(
-        self, coordinator: DrainCoordinator, way_back: WayBack, settings: Callable[[], Settings]
-    ) -> None:
-        self._coordinator, self._way_back, self._settings = coordinator, way_back, settings
+    def __init__(self, parts: Parts, coordinator: DrainCoordinator) -> None:
+        self._keeper, self._way_back, self._coordinator = parts.keeper, parts.way_back, coordinator
         self._found: dict[Reader, list[Notice] | None] = {}  # None until it has answered
-        self._unsure_until = now() + settings().wanted + MARGIN + LINGER
+        self._unsure_until = now() + parts.keeper.current.wanted + MARGIN + LINGER
         # For each notice and urgency, how often root had resumed by then. A later resume wins.
         self._acted_on: dict[tuple[Notice | None, bool], int] = {}
 
@@ -61,7 +56,7 @@ class NoticeWatcher:
                 await asyncio.sleep(POLL)
 
     def _act(self) -> None:
-        coordinator, settings = self._coordinator, self._settings()
+        coordinator, settings = self._coordinator, self._keeper.current
         standing = [notice for found in self._found.values() for notice in found or ()]
         near = [each for each in standing if -LINGER < each.due - time.time() <= EARLY]
         notice = min(near, key=lambda each: each.due, default=None)

@@ -10,22 +10,19 @@ The few pods that need the kubelet are evicted first, while it still runs.
 import asyncio
 from collections.abc import Sequence
 
-import structlog
-
 from agent.core.errors import ApiError
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.pods.evict import send_eviction
 from agent.drain.pods.release import KUBELET_REPORTS
 from agent.drain.replacements.waiting import latest_start
-from agent.system.waiting import now, until_deadline
+from agent.system.events import log
+from agent.system.waiting import cancel_all, now, until_deadline
 
 CROWD = 16  # more pods than this
 PAUSE = 6.0  # the least time for its evictions, which is charged to the margin and not to a grace
 LONGEST_GRACE = 30  # a pod with more could not afford to wait for those that need the kubelet
 SOME_WAIT = 10.0  # enough for a replacement whose image is at hand
 _AT_ONCE = 16
-
-log = structlog.get_logger()
 
 
 def pick_crowd(drain: Drain, tasks: Sequence[PodTermination]) -> list[PodTermination]:
@@ -91,7 +88,5 @@ async def _evict_all(drain: Drain, crowd: Sequence[PodTermination]) -> str | Non
     except ApiError as error:
         return str(error)
     finally:
-        for worker in workers:
-            worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
+        await cancel_all(workers)
     return None

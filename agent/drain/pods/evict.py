@@ -4,7 +4,6 @@ import asyncio
 import enum
 
 from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
-from agent.core.events import Kind
 from agent.core.phases import Phase
 from agent.core.plan import Method
 from agent.core.record import Override
@@ -18,6 +17,7 @@ from agent.drain.replacements.waiting import (
     wait_out_pause,
 )
 from agent.drain.steps.pending import set_grace
+from agent.system.events import Kind
 from agent.system.waiting import first_done, now, sleep_until, until_deadline
 
 _WATCH_LAG = 1.0

@@ -8,21 +8,17 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-import structlog
-
 from agent.core.errors import ApiError, ApiRefusedError, ContainerError, HostError
-from agent.core.events import Kind
 from agent.core.plan import Step
 from agent.core.record import Outcome, PodEntry
 from agent.core.text import some_of
 from agent.drain.context import Drain, PodTermination
+from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
 _MOUNT_POLL = 0.1
 _NODE_POLL = 0.5
-
-log = structlog.get_logger()
 
 
 async def unmount_volumes(task: PodTermination) -> bool:

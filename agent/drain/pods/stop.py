@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from agent.core.errors import ContainerError
-from agent.core.events import Kind
 from agent.core.pods import Container
 from agent.core.record import Outcome
 from agent.core.roles import Role
 from agent.drain.context import PodTermination
+from agent.system.events import Kind
 from agent.system.waiting import first_done, now, until_deadline
 
 AFTER_HOOK = 2.0  # the least that the kubelet leaves between a hook's end and the kill

@@ -4,21 +4,18 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
-import structlog
-
 from agent.core.errors import ContainerError, NodegraceError
-from agent.core.events import Kind
 from agent.core.pods import Pod
 from agent.core.record import PRESUMED, Outcome, PodEntry
 from agent.core.text import seconds
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.pods.release import remove_evicted_object, unmount_volumes
+from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 VERDICT_WAIT = 2.0
 _BATCH = 8  # pods begun between two yields, so that the first need not wait for a thousand
 
-log = structlog.get_logger()
 
 # It returns False to defer the pod to the in-place phase.
 StopMethod = Callable[[PodTermination], Awaitable[bool]]

@@ -5,15 +5,13 @@ import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 
-import structlog
-
 from agent.core.errors import ApiError
-from agent.core.events import Kind
 from agent.core.pods import Pod
 from agent.core.record import Replacement
 from agent.core.services import Endpoints, Service, can_overlap, covered_services
 from agent.drain.api import ApiAccess, resend
 from agent.drain.ports import Cluster
+from agent.system.events import Kind, log
 from agent.system.waiting import BackgroundTasks, now, sleep_until, until_deadline
 
 PROXY_LAG = 2.0  # from a change of endpoints until every node's proxy has taken it in
@@ -23,8 +21,6 @@ _POLL = 0.25
 _SURVEYED = 32  # Services whose endpoints are searched for a sign of another node
 # The others start a successor only once the old pod has gone, or are not known to do otherwise.
 _REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController")
-
-log = structlog.get_logger()
 
 
 class Replacements:

@@ -3,18 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
-import structlog
-
-from agent.core.events import Kind
 from agent.core.plan import Method
 from agent.core.record import PodEntry, Replacement
 from agent.core.text import seconds, some_of
 from agent.drain.context import Drain, PodTermination
 from agent.drain.pods.release import KUBELET_REPORTS
 from agent.drain.replacements.endpoints import LOOKUP_WAIT, PROXY_LAG
+from agent.system.events import Kind, log
 from agent.system.waiting import now, sleep_until, until_deadline
-
-log = structlog.get_logger()
 
 
 async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:

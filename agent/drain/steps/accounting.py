@@ -1,19 +1,15 @@
 """At a drain's end, put on record the pods that no step has finished with."""
 
-import structlog
-
-from agent.core.events import Kind
 from agent.core.plan import regular_evictions
 from agent.core.text import count, some_of
 from agent.core.timetable import Window
 from agent.drain.context import Drain
 from agent.drain.pods.termination import give_up
 from agent.drain.steps.pending import PendingSteps, entry_for
+from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 LAST_LOOK = 0.5  # at the runtime, for pods that the report must not leave out
-
-log = structlog.get_logger()
 
 
 async def account_for_every_pod(drain: Drain, pending: PendingSteps, *, out_of_time: bool) -> None:

@@ -5,22 +5,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import structlog
-
 from agent.core.errors import ContainerError
-from agent.core.events import Kind
+from agent.core.modes import WORDING
 from agent.core.plan import LONG_FLOOR, Method, Step, make_plan
 from agent.core.pods import Pod, join_pod_lists, with_api_relay
 from agent.core.record import Outcome, PodEntry, StepEntry
-from agent.core.requests import WORDING
 from agent.core.text import count
 from agent.core.timetable import Timetable, Window
 from agent.drain.context import Drain, PodTermination
+from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 _BRIEF_LOOK, _GLANCE = 0.25, 0.02
-
-log = structlog.get_logger()
 
 
 class PendingSteps:

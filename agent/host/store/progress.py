@@ -10,7 +10,7 @@ from agent.core.record import DrainState, PodEntry, Record, StepEntry
 from agent.core.settings import Settings
 from agent.host.store.encoding import FORMAT, UNREADABLE, decode, encode
 from agent.host.store.saved import Store
-from agent.system.warn_once import WarnOnce
+from agent.system.events import WarnOnce
 
 
 class Progress:

@@ -18,9 +18,9 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from agent.core.events import Kind
 from agent.core.settings import Settings
 from agent.core.text import printable
+from agent.system.events import Kind
 
 MAX_VALUE = 8192  # characters; an entry has to fit one datagram
 BACKLOG = 2000

@@ -1,6 +1,6 @@
 """logind: inhibitor locks, their time limit and the shutdown signal."""
 
-from agent.core.requests import Action
+from agent.core.modes import Action
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, Target
 
 LOGIND = Target(

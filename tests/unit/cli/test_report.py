@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from agent.core.modes import Trigger
 from agent.core.record import Outcome, Override, Result
-from agent.core.requests import Trigger
 from agent.host.files import Writer
 from agent.host.store.encoding import encode
 from agent.host.store.progress import Progress

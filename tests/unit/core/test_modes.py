@@ -2,8 +2,19 @@ import itertools
 
 import pytest
 
-from agent.core.modes import POLICIES, Decision, Mode, Request, Standing, decide, mode_of
-from agent.core.requests import WORDING, Action, Intent, Trigger
+from agent.core.modes import (
+    POLICIES,
+    WORDING,
+    Action,
+    Decision,
+    Intent,
+    Mode,
+    Request,
+    Standing,
+    Trigger,
+    decide,
+    mode_of,
+)
 
 J, T, R, A = Decision.JOIN, Decision.TAKE_OVER, Decision.REFUSE, Decision.ASK_LOGIND
 

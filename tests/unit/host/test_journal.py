@@ -6,9 +6,9 @@ import struct
 import pytest
 import structlog
 
-from agent.core.events import Kind
 from agent.core.settings import Settings
 from agent.host.systemd.journal import MAX_VALUE, Log, encode
+from agent.system.events import Kind
 
 
 def decode(data):

@@ -1,10 +1,10 @@
 import pytest
 from structlog.testing import capture_logs
 
-from agent.core.events import Kind
 from agent.host.files import Writer
 from agent.host.store.progress import Progress
 from agent.host.store.saved import Store
+from agent.system.events import Kind
 from tests.unit.host.samples import FORMAT_1, RECORD
 from tests.unit.samples import entry, record
 

@@ -5,10 +5,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from agent.core.errors import HostError
-from agent.core.events import Kind
 from agent.core.pods import PodStatus
 from agent.host.files import Writer
 from agent.host.store.saved import Store
+from agent.system.events import Kind
 from tests.unit.host.samples import FORMAT_1, LAYOUT, POD, RECORD
 from tests.unit.samples import pod, record
 

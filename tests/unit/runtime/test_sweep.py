@@ -38,7 +38,7 @@ async def test_a_containers_leftover_is_killed_and_sandboxes_and_other_pods_are_
     containers = Containers(None, tmp_path, tmp_path / "proc")
     monkeypatch.setattr(containers.cri, "list_running", listing)
     await containers.prepare()
-    containers.sweep(["1"])
+    containers.kill_leftovers(["1"])
     for process in processes:
         process.terminate()
     endings = [-process.wait(60) for process in processes]

@@ -4,7 +4,7 @@ import bisect
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.scenario import NEVER
 
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agent.core.errors import EvictionRefusedError
-from agent.core.modes import Mode, Request
+from agent.core.modes import Hold, Mode, Request, Trigger
 from agent.core.record import Outcome, Replacement, Result
-from agent.core.requests import Hold, Trigger
 from agent.core.roles import Role
 from agent.core.settings import two_bands
 from agent.drain.pods import stop
@@ -18,7 +17,7 @@ from tests.unit.simulation.scenario import API_FAULTS, NEVER, TRIGGER_AT
 
 RECORD, PLAN, WINDOW = "agent.core.record", "agent.core.plan", "agent.core.timetable.Window"
 PODS, RUN = "agent.drain.pods", "agent.drain.run"
-KUBELET = "agent.drain.kubelet.owner.KubeletOwner"
+KUBELET = "agent.drain.kubelet.KubeletOwner"
 REPLACEMENTS = "agent.drain.replacements"
 COORDINATOR = "agent.daemon.requests.coordinator.DrainCoordinator"
 SEQUENCE = "agent.daemon.requests.sequence.Sequence"
@@ -179,7 +178,7 @@ async def _uncordon_anybodys(cluster, **_):
 
 
 async def _sweep_after_any_drain(sequence):
-    sequence._inventory.adapters.runtime.sweep(sequence._inventory.watch.pods)
+    sequence._inventory.adapters.runtime.kill_leftovers(sequence._inventory.watch.pods)
 
 
 async def _ask_late(sequence):
@@ -416,14 +415,14 @@ FAULTS = [
     Fault(
         "a_loss_is_reported",
         "the disk is lost in silence",
-        "agent.system.warn_once.WarnOnce.report",
+        "agent.system.events.WarnOnce.report",
         _ignored,
         lambda each: each.whole and each.has("disk"),
     ),
     Fault(
         "a_loss_is_reported",
         "the runtime is lost in silence",
-        "agent.system.warn_once.WarnOnce.report",
+        "agent.system.events.WarnOnce.report",
         _ignored,
         _all_of(_shutdown, _any(lambda each: each.calls_hang and _is_evicted(each))),
     ),
@@ -514,8 +513,8 @@ FAULTS = [
     Fault(
         "the_node_stays_ready",
         "the Lease is not renewed in a drain",
-        f"{KUBELET}.is_silenced",
-        lambda _: False,
+        "agent.drain.run.LEASE_EVERY",
+        3600,
         _all_of(_shutdown, _stubborn_and_stays, lambda each: each.settings.total > 100),
     ),
     Fault(
@@ -700,7 +699,7 @@ FAULTS = [
     Fault(
         "no_grace_is_cut",
         "the evictions get only their band's time",
-        "agent.core.settings.Settings.unhurried",
+        "agent.core.settings.Settings.with_endless_bands",
         lambda settings: settings,
         _all_of(_reboot, _stubborn),
     ),

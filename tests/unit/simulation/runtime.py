@@ -102,7 +102,7 @@ class Runtime:
             raise ContainerError("no such container")
         return self._world.boxes[container_id].killed
 
-    def sweep(self, uids):
+    def kill_leftovers(self, uids):
         for uid in uids:
             for box in self._world.running(uid):
                 box.note("sweep")

@@ -10,7 +10,7 @@ from unittest import mock
 
 from structlog.testing import capture_logs
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.agent import AgentUnit, simulated_host
 from tests.unit.simulation.api import Api

@@ -2,11 +2,11 @@
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome
 from agent.core.settings import BY_PRIORITY, Band, Settings, two_bands
 from agent.core.status import State
+from agent.system.events import Kind
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Earlier, tenant
 from tests.unit.simulation.test_crowd import PODS as CROWD
 from tests.unit.simulation.test_stories import CSI, ETCD, STUBBORN, lived, outcomes, play, when

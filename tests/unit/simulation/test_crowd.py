@@ -4,10 +4,10 @@ import functools
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.record import Outcome
 from agent.core.settings import BY_PRIORITY, Band, Settings
 from agent.drain.pods.crowd import CROWD, PAUSE
+from agent.system.events import Kind
 from tests.unit.simulation import scenario
 from tests.unit.simulation.scenario import TRIGGER_AT, Behaviour
 from tests.unit.simulation.test_stories import lived, outcomes, play, when

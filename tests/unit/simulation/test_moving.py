@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome, Replacement
 from agent.core.settings import Settings, two_bands
+from agent.system.events import Kind
 from tests.unit.simulation import scenario
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Earlier
 from tests.unit.simulation.test_crowd import PODS as CROWD

@@ -4,10 +4,10 @@ import functools
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome, Replacement
 from agent.core.settings import Settings
+from agent.system.events import Kind
 from tests.unit.simulation import planned, scenario
 from tests.unit.simulation.promises import broken
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Scenario

@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.record import Replacement
 from agent.core.settings import Settings, two_bands
+from agent.system.events import Kind
 from tests.unit.simulation import planned, scenario
 from tests.unit.simulation.promises import broken
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Earlier, Scenario

@@ -2,10 +2,10 @@
 
 import pytest
 
-from agent.core.events import Kind
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome
 from agent.core.settings import Settings, two_bands
+from agent.system.events import Kind
 from tests.unit.simulation import story
 from tests.unit.simulation.promises import broken
 from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Behaviour, Scenario, tenant

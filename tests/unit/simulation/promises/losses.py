@@ -1,6 +1,6 @@
 """Promise 7: the loss of any one thing degrades the drain and is reported. It never ends it."""
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.grace import NO_MARGIN, SHORT_STEP
 from tests.unit.simulation.promises.scope import is_regular_eviction

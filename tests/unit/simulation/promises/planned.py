@@ -1,6 +1,6 @@
 """Promise 11, and the steps of a planned reboot in docs/reboots.md."""
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.grace import call_lag, terminations
 from tests.unit.simulation.promises.order import TOUCHES

@@ -1,6 +1,6 @@
 """Promises 4 and 13: the log, the report, the status and the exit status say what happened."""
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing
 from tests.unit.simulation.promises.replacements import served_at
 from tests.unit.simulation.promises.scope import is_regular_eviction
@@ -169,11 +169,15 @@ def a_clean_drain_is_a_success(evidence):
         calm = not (
             scenario.faults or scenario.crashes or scenario.agent_job or late or scenario.standby
         )
-        unhurried = (
+        with_endless_bands = (
             moment.report["availableSeconds"] >= standing.wanted(scenario.settings)
             and len(evidence.accepted) == 1
         )
-        if calm and unhurried and not (harm or moment.mounted or _in_scope(evidence, moment)):
+        if (
+            calm
+            and with_endless_bands
+            and not (harm or moment.mounted or _in_scope(evidence, moment))
+        ):
             yield require(not moment.exit_status, f"the report exits 1: {moment.report}")
 
 

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import faults
 from tests.unit.simulation.scenario import NEVER
 

@@ -1,6 +1,6 @@
 """Promises 6 and 9: the agent undoes what it did, only that, and not too soon."""
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing
 from tests.unit.simulation.promises.scope import SEES_THE_END
 from tests.unit.simulation.promises.verdict import require

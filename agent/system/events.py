@@ -1,9 +1,16 @@
-"""The kinds of journal entry. `systemd/nodegrace.catalog` explains each to `journalctl -x`."""
+"""The agent's log, and the kinds of its entries. `systemd/nodegrace.catalog` explains each."""
 
 import enum
+import math
+import time
 import uuid
 
+import structlog
+
 _NAMESPACE = uuid.UUID("6e0d8a52-7c1f-4b9e-9a43-2f5d1c0b7e68")
+QUIET = 60.0  # between two warnings about something that keeps failing and recovering
+
+log = structlog.get_logger()
 
 
 class Kind(enum.StrEnum):
@@ -44,3 +51,24 @@ class Kind(enum.StrEnum):
     def message_id(self) -> str:
         """Derived from the name, so neither may ever change."""
         return uuid.uuid5(_NAMESPACE, self.value).hex
+
+
+class WarnOnce:
+    """Reports a lasting failure once, however often it is retried."""
+
+    def __init__(self, kind: Kind = Kind.DEGRADED) -> None:
+        self._kind = kind
+        self._warned = False
+        self._warned_at = -math.inf
+
+    def report(self, message: str) -> None:
+        if self._warned or time.monotonic() - self._warned_at < QUIET:
+            log.debug(message)
+            return
+        self._warned, self._warned_at = True, time.monotonic()
+        log.warning(message, kind=self._kind)
+
+    def clear(self, message: str) -> None:
+        if self._warned:
+            self._warned = False
+            log.info(message, kind=Kind.RECOVERED)

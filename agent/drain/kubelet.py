@@ -2,20 +2,17 @@
 
 import asyncio
 import contextlib
-
-import structlog
+from collections.abc import Iterable
 
 from agent.core.errors import HostError
-from agent.core.events import Kind
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import Record
 from agent.drain.ports import Kubelet, Progress
+from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 LOOK_EVERY = 0.25  # a restarted kubelet takes seconds before it touches a container
 PAUSE_WAIT = 0.5
-
-log = structlog.get_logger()
 
 
 class KubeletOwner:
@@ -33,10 +30,6 @@ class KubeletOwner:
         # A kubelet whose process has an unusual name is known only by its unit.
         state = await self._unit_state()
         return state == "active" or (state is None and not self._record.state.restart_kubelet)
-
-    def is_silenced(self) -> bool:
-        """Whether the agent has paused or stopped it."""
-        return self._record.state.restart_kubelet
 
     def can_pause(self) -> bool:
         return self._kubelet.can_pause()
@@ -110,3 +103,61 @@ class KubeletOwner:
         with contextlib.suppress(HostError):
             return await self._kubelet.unit_state()
         return None
+
+
+class KubeletPause:
+    """The moving phase, in which the kubelet hears of no eviction. It lasts while a pod holds it.
+
+    It outlasts a drain that is cancelled, so that a restarted agent can go on with the wait.
+    Whoever cancels a drain for good has to call `KubeletOwner.end_pause`.
+    """
+
+    def __init__(self, kubelet: KubeletOwner, progress: Progress, record: Record) -> None:
+        self._kubelet, self._progress, self._record = kubelet, progress, record
+        self._drain_task = asyncio.current_task()
+        self._holders: set[str] = set()
+        self._changing = asyncio.Lock()
+        self._over = asyncio.Event()
+        if not self.active:
+            self._over.set()
+
+    @property
+    def active(self) -> bool:
+        return self._record.state.phase is Phase.MOVING
+
+    def is_held_by(self, holder: str) -> bool:
+        return self.active and holder in self._holders
+
+    async def hold(self, holders: Iterable[str]) -> bool:
+        """Whether the kubelet is now paused."""
+        async with self._changing:
+            self._holders.update(holders)
+            if not self.active and self._holders and self._kubelet.can_pause():
+                self._over.clear()
+                self._record.state.enter(Phase.MOVING)
+                if not await self._kubelet.pause():
+                    self.end()
+            if not self.active:
+                self._holders.clear()
+            return self.active
+
+    def release(self, holder: str) -> None:
+        self._holders.discard(holder)
+        if not self._holders:
+            self.end()
+
+    async def until_over(self) -> None:
+        await self._over.wait()
+
+    def end(self) -> None:
+        if self.active and not (self._drain_task and self._drain_task.cancelling()):
+            self._kubelet.end_pause()
+            self._holders.clear()
+            self._over.set()
+
+    def leave_paused(self) -> None:
+        """Leave the kubelet paused, for the next phase to stop."""
+        self._holders.clear()
+        self._record.state.enter(Phase.EVICTING)
+        self._progress.note(self._record)
+        self._over.set()

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 
 CATALOG = (Path(__file__).parents[3] / "systemd/nodegrace.catalog").read_text()
 ENTRIES = re.findall(r"(?ms)^-- (\w+)\n(.*?)\n\n(.*?)(?=^-- |\Z)", CATALOG)

@@ -1,1 +1,0 @@
-"""Pause, stop and start the kubelet."""
