@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import standing, steps
 from tests.unit.simulation.promises.standing import MARGIN, NOTICE_ENDS_EARLY
 from tests.unit.simulation.scenario import NEVER

@@ -1,6 +1,6 @@
 """Which seconds and which pods each fault touched. An excuse may cover no more than that."""
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.agent import RESTART
 from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
 

@@ -2,7 +2,7 @@
 
 import math
 
-from agent.core.events import Kind
+from agent.system.events import Kind
 from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.verdict import require
 
