@@ -273,9 +273,11 @@ class Record:
         """
         old = self.state
         new = Record(replace(state, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
-        if old.is_over or (old.stops_all_pods and not state.stops_all_pods):
-            return new  # the kubelet is started again, and so are the pods that stopped in place
-        for uid, pod in self.pods.items():
+        # If the kubelet is started again, so are the pods that stopped in place.
+        restarts = old.stops_all_pods and not state.stops_all_pods
+        for uid, pod in () if old.is_over else self.pods.items():
+            if restarts and pod.method is Method.STOP:
+                continue
             # The new drain has time for another try at a stuck volume.
             kept = replace(pod, step=0, volume_stuck=False, kubelet_overdue=False)
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:

@@ -107,7 +107,8 @@ async def _try_to_evict(task: PodTermination) -> bool:
     last_try_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
     least = min(1, (window.kill_at - now()) / 2) if drain.state.stops_all_pods else 1
     try:
-        if not await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at)):
+        answered = await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at))
+        if not (answered or task.is_going()):
             raise ApiError("the API server did not answer in time")
     except ApiError as error:
         if not drain.state.stops_all_pods:

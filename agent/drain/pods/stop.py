@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agent.core.errors import ContainerError
 from agent.core.pods import Container
@@ -128,11 +128,9 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
     async def ask_runtime() -> None:
         task.route_through_runtime()
         while True:
-            try:
+            with _warning_of_failure(task):
                 await runtime.stop(container, max(1, math.ceil(kill_at - now() - 0.1)))
                 await asyncio.sleep(_RETRY)  # the container's exit normally ends this wait
-            except ContainerError as error:
-                task.drain.runtime_warning.report(f"Going on without the runtime: {error}")
             # The runtime has failed. A second SIGTERM is a lesser harm than none at all.
             if signal(guess=True):
                 await runtime.exited(container)
@@ -155,6 +153,14 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
 
 async def _keep_killing(task: PodTermination, container: Container) -> None:
     while True:
-        with contextlib.suppress(ContainerError):
+        with _warning_of_failure(task):
             await task.drain.ports.runtime.kill(container)
         await asyncio.sleep(_RETRY)
+
+
+@contextlib.contextmanager
+def _warning_of_failure(task: PodTermination) -> Iterator[None]:
+    try:
+        yield
+    except ContainerError as error:
+        task.drain.runtime_warning.report(f"Going on without the runtime: {error}")

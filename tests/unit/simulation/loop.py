@@ -86,6 +86,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         for process in self.processes:
             process.dead = False
             process.thaw()
+        await asyncio.sleep(0)  # what was parked may start more tasks
         while others := {task for task in self.owners if not task.done()} - {
             asyncio.current_task()
         }:

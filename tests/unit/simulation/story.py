@@ -23,7 +23,7 @@ from tests.unit.simulation.runtime import Runtime, Volumes
 from tests.unit.simulation.scenario import BAD_FILE, NEVER, TRIGGER_AT
 from tests.unit.simulation.world import World
 
-MENDED_AFTER, RECONNECT, SETTLED_AFTER = 20, 10, 45
+MENDED_AFTER, RECONNECT, SETTLED_AFTER, BOOTS_IN = 20, 10, 45, 10
 # These change nothing on the node, so no crash is timed by them.
 UNCOUNTED = ("drop a call", "fail a call", "try to kill", "arrive", "announce", "uncordon by hand")
 
@@ -218,7 +218,7 @@ class Story:
         if not self.scenario.soft_reboot:
             host.boot_id = self.kubelet.boot_id = "second"
             shutil.rmtree(agent.folder, ignore_errors=True)
-        await asyncio.sleep(10)
+        await asyncio.sleep(BOOTS_IN)
         for name, pod in self.api.pods.items():
             if name in self.world.tenants and not pod.status.terminating:
                 self.world.start(self.world.tenants[name])

@@ -213,3 +213,9 @@ def test_a_pod_that_needs_the_whole_step_does_not_keep_a_restarted_agent_from_it
         agent_job=("restart", TRIGGER_AT + 9.5),
     )
     assert replacement(evidence) == (Replacement.READY, 6)
+
+
+def test_a_deletion_that_the_watch_shows_needs_no_answer_from_a_slow_api():
+    web = tenant("web", service="web", budget_until=NEVER)
+    evidence = play(web, faults={"api-slow": TRIGGER_AT + 2.7})
+    assert replacement(evidence)[0] is Replacement.READY

@@ -148,3 +148,15 @@ def test_a_request_that_joins_does_not_start_a_hidden_containers_grace_afresh():
     bare = tenant("bare", Behaviour("main", NEVER), controller=None)
     evidence = play(bare, earlier=Earlier(whole=True, before=20), processes_visible=False)
     assert when(evidence, "kill") - when(evidence, "term") == pytest.approx(30, abs=1)
+
+
+def test_a_reboot_that_takes_over_from_a_full_drain_keeps_its_override_on_record():
+    evidence = play(
+        GUARDED,
+        BARE,
+        trigger="reboot",
+        settings=Settings(max_unavailable=1),
+        slot_taken_until=TRIGGER_AT + 10,
+        earlier=Earlier(whole=True, before=100),
+    )
+    assert evidence.drained.reported_pods["guarded"]["budgetOverridden"]

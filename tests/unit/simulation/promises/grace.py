@@ -50,8 +50,9 @@ def each_pod_gets_its_grace(evidence):
         # A pod that exits in good time shows its grace only in the report, which has its last turn.
         entry = drained.reported_pods.get(began.pod)
         same_drain = began.at < drained.at <= standing.undone_at(evidence, began.at)
-        if entry and not kill and same_drain and len(_turns(evidence, began.pod)) == 1:
-            given, owed = entry["graceSeconds"], _owed(evidence, began, drained.at) or 0
+        if entry and not kill and same_drain and len(turns := _turns(evidence, began.pod)) == 1:
+            turn = began._replace(at=max(began.at, turns[0]))
+            given, owed = entry["graceSeconds"], _owed(evidence, turn, drained.at) or 0
             kept = given >= max(1, math.floor(owed))
             yield require(kept, f"{began.pod} was given {given} of its {owed:.2f}s", excuse)
 
@@ -84,22 +85,22 @@ def each_step_gets_its_floor(evidence):
     for began, kill in terminations(evidence):
         if not kill or evidence.happenings("delete", "refuse", pod=began.pod):
             continue
-        if shares := list(clock.shares(evidence, began.pod, began, kill.at)):
-            owed = min(min(share.grace, share.floor) for share in shares)
-            lived, since = kill.at - began.at, min(each.allowance.since for each in shares)
+        if shares := clock.shares(evidence, began.pod, began, kill.at):
+            owed, lived = min(min(each.grace, each.floor) for each in shares), kill.at - began.at
+            excuse = faults.shut_down_by_kubelet(evidence, began.pod)
             ends = [share.ends_at for share in shares]
             if began.at + owed > min(ends):
                 owed -= LAST_SECOND + call_lag(evidence)
                 # The step of a pod that came late takes a guarantee that nobody had kept for it.
                 if any(0 < each.arrives_at < began.at for each in evidence.scenario.tenants):
                     owed -= max(ends) - min(ends)
+                if evidence.tenants[began.pod].arrives_at:
+                    excuse = "the pod came after the earlier steps had been given their time"
+                elif min(share.floor for share in shares) < SHORT_STEP:
+                    excuse = NO_MARGIN
+            since = min(share.allowance.since for share in shares)
             owed -= faults.seconds(faults.absences(evidence), since, kill.at)
             kept = lived >= math.floor(owed) - call_lag(evidence)
-            excuse = faults.shut_down_by_kubelet(evidence, began.pod)
-            if min(share.floor for share in shares) < SHORT_STEP and began.at + owed > min(
-                each.ends_at for each in shares
-            ):
-                excuse = NO_MARGIN
             yield require(kept, f"{kill}, after {lived:.2f} of its floor of {owed:.2f}s", excuse)
 
 
@@ -121,18 +122,21 @@ def no_pod_outstays_its_grace(evidence):
     """While a drain is in a hurry, a pod is killed once its own grace or its band's is over."""
     for began, _ in terminations(evidence):
         due_at = _overdue_at(evidence, began)
+        found = standing.in_force(evidence, began.at)
+        if any(each.request.is_shutdown and not each.hurried for each in found):
+            continue  # a planned reboot has lengthened the bands
         if any(
             each.hurried
             and standing.works_until(evidence, each) > due_at - 3
             and each.until > due_at
-            for each in standing.in_force(evidence, began.at)
+            for each in found
         ):
             then = evidence.as_of(due_at)
             for box in (box for box in began.running if box.pod.name == began.pod):
                 excuse = faults.out_of_reach(evidence, box, then)
                 excuse = excuse or faults.shut_down_by_kubelet(evidence, began.pod)
-                if faults.overlap(faults.freezes(evidence), due_at, due_at):
-                    excuse = "the agent was frozen"
+                if faults.overlap(faults.freezes(evidence), began.at, due_at):
+                    excuse = "the agent was frozen in the pod's turn"
                 elif evidence.first("lose the log") < due_at:
                     excuse = "the agent had lost the drain's log"
                 failure = f"{box.handle.id} still ran at {due_at:.2f}"

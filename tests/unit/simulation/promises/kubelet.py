@@ -34,11 +34,11 @@ def _released_first(evidence, needs_the_kubelet):
         if evicted_at > stop.at and stays:
             continue
         shares = clock.shares(evidence, name, stop, stop.at)
-        time_allows = stop.at < min((share.ends_at for share in shares), default=NEVER)
+        ends_at = min((share.ends_at for share in shares), default=NEVER)
         since = min(evicted_at, drain.since)
         api_answers = not faults.overlap(faults.api_outages(evidence), since, stop.at - 0.001)
-        if time_allows and api_answers:
-            kept = evidence.first("release", pod=name) <= stop.at
+        kept = evidence.first("release", pod=name) <= stop.at
+        if kept or (api_answers and stop.at < ends_at - clock.LEAST_STEP):
             yield require(
                 kept,
                 f"{stop}, before it had released {name}",

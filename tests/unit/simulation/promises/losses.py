@@ -58,7 +58,9 @@ def _excuse(evidence, each, then, due_at, box):
     if limit < clock.LEAST_STEP * steps_in_all:
         return "the limit leaves under 2 s for each step"
     turn_at = min(share.ends_at - share.guarantee, due_at - 1)
-    if faults.overlap(faults.absences(evidence), turn_at, due_at):
+    away = faults.absences(evidence)
+    too_little = faults.seconds(away, turn_at, due_at) > max(0, share.guarantee - SHORT_STEP)
+    if too_little or faults.overlap(away, due_at - SHORT_STEP - clock.WRAP_UP, due_at):
         return "no agent ran in the pod's turn"
     slow = faults.runtime_fails(evidence, box.tenant, allowance.since, due_at) or (
         not evidence.scenario.processes_visible and evidence.scenario.latency > 0.1

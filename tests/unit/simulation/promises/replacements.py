@@ -86,6 +86,8 @@ def serves_until(evidence, eviction):
         standing.gave_up_at(evidence, at - 2),
     ]
     limits += [begins for begins, ends in faults.api_outages(evidence) if ends > at]
+    if faults.answered_too_late(evidence, tenant):
+        limits.append(at)
     return min(limits)
 
 

@@ -125,6 +125,8 @@ def _of_notice(evidence, notice):
 
 def _of_shutdown(evidence, shutdown, earlier):
     earlier = [each for each in earlier if each.since <= shutdown.at < each.until]
+    # The agent may not have read a notice that is only a moment old.
+    earlier = [e for e in earlier if e.request.kind != "notice" or e.since + 2 < shutdown.at]
     until = _ends_at(evidence, shutdown, shutdown.at)
     planned = "asked" in shutdown.flags and not any("now" in each.request.flags for each in earlier)
     if "standby" in shutdown.flags and not planned and not any(e.stops_all_pods for e in earlier):

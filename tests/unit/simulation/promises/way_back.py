@@ -1,5 +1,7 @@
 """Promises 6 and 9: the agent undoes what it did, only that, and not too soon."""
 
+from dataclasses import replace
+
 from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing
 from tests.unit.simulation.promises.scope import SEES_THE_END
@@ -43,6 +45,9 @@ def the_cordon_waits_for_the_kubelet(evidence):
 
 def _wants_the_cordon_until(evidence, each):
     request, gave_up_at = each.request, standing.gave_up_at(evidence, each.since)
+    if any("Leaving" in message for message in evidence.said(Kind.STANDBY)):
+        # The shutdown is the kubelet's, so to the agent it is only a stop of its unit.
+        each = replace(each, until=min(each.until, evidence.first("systemd stops")))
     if request.is_shutdown or (request.kind == "notice" and each.hurried):
         return each.until
     if request.kind == "drain" and not each.stops_all_pods:
