@@ -20,8 +20,7 @@ from agent.host.paths import Paths
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", Status.SKIP: "dim"}
 
 
-def main(arguments: argparse.Namespace) -> int:
-    paths = Paths.from_environment()
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
     mounts = read_mounts(arguments.mounts) if arguments.mounts else None
     facts = gather_facts(paths, arguments.config, mounts)
     answers = {question: judge(diagnoses, facts) for question, diagnoses in QUESTIONS.items()}

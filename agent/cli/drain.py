@@ -13,10 +13,9 @@ from agent.host.paths import Paths
 from agent.host.systemd.bus import Bus
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
     deadline = read_duration("--deadline", arguments.deadline)
     values.reason(arguments.reason)
-    paths = Paths.from_environment()
 
     async def ask(bus: Bus, status: Status) -> None:
         if not arguments.keep_budgets and arguments.output == "table":

@@ -12,10 +12,8 @@ from agent.core.errors import HostError, NotRunningError
 from agent.core.record import Record
 from agent.core.status import Status
 from agent.core.text import duration
-from agent.host.files import Writer
+from agent.daemon.services import HostServices
 from agent.host.paths import Paths
-from agent.host.store.progress import Progress
-from agent.host.store.saved import Store
 from agent.host.systemd.agent_interface import (
     AGENT,
     RESUME_WAIT,
@@ -133,8 +131,7 @@ async def _until_put_back(bus: Bus) -> None:
 
 
 def last_record(paths: Paths) -> Record:
-    store = Store(paths.state, Writer())
-    record = Progress(paths.run, store).load(paths.boot_id())
-    if not (record := record or store.load_last_report()):
+    host = HostServices(paths)
+    if not (record := host.progress.load(host.boot_id) or host.store.load_last_report()):
         raise HostError("the drain left no record", "See 'journalctl -u nodegrace'.")
     return record

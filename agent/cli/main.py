@@ -11,6 +11,7 @@ from pathlib import Path
 from agent import __version__
 from agent.core import errors
 from agent.core.text import printable
+from agent.host.paths import Paths
 
 # From sysexits.h.
 EXIT_CODES = {
@@ -142,8 +143,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     try:
         # Imported here, so that each command loads only what it uses.
-        module = "reboot" if arguments.command == "poweroff" else arguments.command
-        status: int = importlib.import_module(f"agent.cli.{module}").main(arguments)
+        name = "reboot" if arguments.command == "poweroff" else arguments.command
+        command = importlib.import_module(f"agent.cli.{name}")
+        status: int = command.main(Paths.from_environment(), arguments)
         sys.stdout.flush()
     except errors.NodegraceError as error:
         print(f"nodegrace: {printable(str(error))}", file=sys.stderr)

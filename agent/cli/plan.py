@@ -17,8 +17,7 @@ from agent.host.paths import Paths
 from agent.kube.podjson import read_dump
 
 
-def main(arguments: argparse.Namespace) -> int:
-    paths = Paths.from_environment()
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
     settings = load_settings(paths, arguments.config)
     if arguments.pods is not None:
         pods, services = _read_dump(arguments.pods, arguments.node)

@@ -21,8 +21,8 @@ from agent.system.waiting import now, until_deadline
 AGENT_WAIT = 2.5
 
 
-def main(arguments: argparse.Namespace) -> int:
-    action, paths = Action(arguments.command), Paths.from_environment()
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
+    action = Action(arguments.command)
     deadline = read_duration("--deadline", arguments.deadline)
     values.reason(arguments.reason)
     if os.geteuid():

@@ -9,23 +9,19 @@ from agent.core.errors import HostError
 from agent.core.modes import WORDING
 from agent.core.record import Record, Result
 from agent.core.text import count, seconds
-from agent.host.files import Writer
+from agent.daemon.services import HostServices
 from agent.host.paths import Paths
-from agent.host.store.progress import Progress
-from agent.host.store.saved import Store
 
 
-def main(arguments: argparse.Namespace) -> int:
-    paths = Paths.from_environment()
-    store, boot_id = Store(paths.state, Writer()), paths.boot_id()
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
+    host = HostServices(paths)
     # The drain in hand is ahead of its saved report, and has none if the disk is full.
-    live = Progress(paths.run, store).load(boot_id)
-    numbers = sorted(
-        {*store.report_numbers(), *([live.state.number] if live else [])}, reverse=True
-    )
+    live = host.progress.load(host.boot_id)
+    live_numbers = [live.state.number] if live else []
+    numbers = sorted({*host.store.report_numbers(), *live_numbers}, reverse=True)
 
     def load(number: int) -> Record | None:
-        return live if live and live.state.number == number else store.load_report(number)
+        return live if live and live.state.number == number else host.store.load_report(number)
 
     if arguments.list:
         rows = []
@@ -34,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
                 rows += [(back, found)] if (found := load(number)) else []
             except HostError as error:
                 note(str(error))
-        _list(rows, boot_id, arguments.output)
+        _list(rows, host.boot_id, arguments.output)
         return 0
     if not numbers:
         raise HostError("no drain has been recorded on this node")
@@ -42,9 +38,9 @@ def main(arguments: argparse.Namespace) -> int:
         kept = f"--back {arguments.back} is not among the {count(len(numbers), 'report')} kept"
         raise HostError(kept, "See 'nodegrace report --list'.")
     if arguments.output == "json":
-        print_json(as_json(record, boot_id))
+        print_json(as_json(record, host.boot_id))
     else:
-        _print(record, _result(record, boot_id))
+        _print(record, _result(record, host.boot_id))
     return int(not record.went_well)
 
 

@@ -12,8 +12,8 @@ from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import agent_bus, call_agent
 
 
-def main(arguments: argparse.Namespace) -> int:
-    result = asyncio.run(_resume(Paths.from_environment(), arguments))
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
+    result = asyncio.run(_resume(paths, arguments))
     if arguments.output == "json":
         print_json({"result": result})
     else:

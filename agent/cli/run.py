@@ -16,8 +16,7 @@ from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock, Notifier
 
 
-def main(arguments: argparse.Namespace) -> int:
-    paths = Paths.from_environment()
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
     if arguments.validate:
         from agent.host.config import load_settings, require_supported_cgroups
 

@@ -13,8 +13,8 @@ from agent.host.systemd.agent_interface import agent_bus, property_name, read_st
 _STYLES = {State.PROTECTED: "green", State.UNPROTECTED: "red", State.DISABLED: "red"}
 
 
-def main(arguments: argparse.Namespace) -> int:
-    status = asyncio.run(_read())
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
+    status = asyncio.run(_read(paths))
     if arguments.output == "json":
         print_json({_camel(name): value for name, value in asdict(status).items()})
     else:
@@ -43,8 +43,8 @@ def main(arguments: argparse.Namespace) -> int:
     return int(status.state in (State.UNPROTECTED, State.DISABLED))
 
 
-async def _read() -> Status:
-    async with agent_bus(Paths.from_environment()) as bus:
+async def _read(paths: Paths) -> Status:
+    async with agent_bus(paths) as bus:
         return await read_status(bus)
 
 

@@ -15,9 +15,9 @@ _POLL = 0.5
 _STEADY = 2.0  # pods that had nowhere else to go arrive just after the cordon is lifted
 
 
-def main(arguments: argparse.Namespace) -> int:
+def main(paths: Paths, arguments: argparse.Namespace) -> int:
     most = read_duration("--timeout", arguments.timeout) or 0
-    missing = asyncio.run(_wait(Paths.from_environment(), most, quiet=arguments.output == "json"))
+    missing = asyncio.run(_wait(paths, most, quiet=arguments.output == "json"))
     if arguments.output == "json":
         print_json({"result": "timed-out" if missing else "ready", "waitingFor": missing})
     elif missing:
