@@ -1,5 +1,8 @@
 """The failures that nodegrace expects. Each can carry a hint for the operator."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class NodegraceError(Exception):
     def __init__(self, message: str, hint: str = "") -> None:
@@ -47,12 +50,15 @@ class ApiRefusedError(ApiError):
     """The API server answered, and said no."""
 
     def __init__(
-        self, status: int, message: str, causes: tuple[str, ...] = (), retry_after: float = 0
+        self,
+        status: int,
+        message: str,
+        causes: dict[str, str] | None = None,
+        retry_after: float = 0,
     ) -> None:
         super().__init__(f"{message} (HTTP {status})")
         self.status = status
-        self.causes = causes
-        self.detail = ""  # what its causes add, such as the name of a budget
+        self.causes = causes or {}  # each reason's message, which may name a budget
         self.retry_after = retry_after  # seconds; 0 if the server named none
 
 
@@ -63,3 +69,13 @@ class EvictionRefusedError(ApiError):
         super().__init__(message)
         self.by_budget = by_budget
         self.source = source  # the same for all the pods that one budget or webhook protects
+
+
+@contextlib.contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Ignore a refusal by the API server if it has one of these HTTP statuses."""
+    try:
+        yield
+    except ApiRefusedError as error:
+        if error.status not in statuses:
+            raise

@@ -91,22 +91,23 @@ class Client:
     async def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
     ) -> Any:
+        options = {"params": query, "json": body, "timeout": REQUEST}
         async with self._slots:
             async with self._one_at_a_time:
                 # Yield between requests, so that the first of a burst is sent before all are built.
                 await asyncio.sleep(0)
             with _translated():
                 try:
-                    response = await self._open(method, path, body, query, REQUEST)
+                    response = await self._open(method, path, **options)
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
                     # It may only have closed or reset an idle connection.
-                    response = await self._open(method, path, body, query, REQUEST)
+                    response = await self._open(method, path, **options)
                 async with response:
                     return json.loads(await response.read())
 
     async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[Any, None]:
         with _translated():
-            async with await self._open("GET", path, None, query, STREAM) as response:
+            async with await self._open("GET", path, params=query, timeout=STREAM) as response:
                 if (link := response.connection) and link.transport:
                     self.address = (link.transport.get_extra_info("peername") or [None])[0]
                 # Split on the byte: line readers also break at U+0085, or cap a line's length.
@@ -116,14 +117,8 @@ class Client:
                     for line in filter(None, lines):
                         yield json.loads(line)
 
-    async def _open(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        query: Mapping[str, str] | None,
-        limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
+    async def _open(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+        """Send a request with the kubelet's credentials. The `options` are aiohttp's."""
         credentials = await self.credentials()
         # The name before the slash also becomes the manager of the fields that we write.
         headers = {"User-Agent": f"nodegrace/{__version__}", "Accept": "application/json"}
@@ -134,14 +129,12 @@ class Client:
         response = await self._session.request(
             method,
             credentials.server + path,
-            params=query,
-            data=None if body is None else json.dumps(body).encode(),
             headers=headers,
             ssl=credentials.tls or True,
             server_hostname=credentials.server_name,
             proxy=credentials.proxy,
             allow_redirects=False,
-            timeout=limits,
+            **options,
         )
         if response.status < 300:
             return response
@@ -156,17 +149,14 @@ class Client:
 
 
 def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiRefusedError:
-    message, causes, detail = str(response.reason), [], ""
-    with contextlib.suppress(ValueError, LookupError, TypeError):  # a proxy's answer is no Status
+    message, causes = str(response.reason), {}
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # a proxy sends no Status
         status = json.loads(body)
         message = str(status["message"]).rstrip(".") or message
-        causes = [str(cause["reason"]) for cause in status["details"]["causes"]]
-        detail = str(status["details"]["causes"][0]["message"])
+        causes = {each["reason"]: each.get("message") for each in status["details"]["causes"]}
     after = response.headers.get("Retry-After", "")
     seconds = float(after) if after.isdecimal() else 0
-    refusal = ApiRefusedError(response.status, message, tuple(causes), seconds)
-    refusal.detail = detail
-    return refusal
+    return ApiRefusedError(response.status, message, causes, seconds)
 
 
 @contextlib.contextmanager

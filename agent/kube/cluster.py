@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from agent.core.errors import ApiRefusedError, EvictionRefusedError
+from agent.core.errors import ApiRefusedError, EvictionRefusedError, suppress_status
 from agent.core.modes import Hold
 from agent.core.pods import Pod
 from agent.core.services import Endpoints, Service
@@ -178,7 +178,7 @@ class Cluster:
             two_budgets = error.status == 500 and "PodDisruptionBudget" in error.message
             by_budget = two_budgets or "DisruptionBudget" in error.causes
             if by_budget or _DENIAL.search(error.message):
-                message = error.detail or error.message
+                message = error.causes.get("DisruptionBudget") or error.message
                 named = _REFUSER.search(message)
                 source = f"{pod.namespace}/{named[0] if named else message}"
                 raise EvictionRefusedError(message, by_budget=by_budget, source=source) from error
@@ -223,12 +223,9 @@ class Cluster:
             "count": 1,
         }
         namespace = about.get("namespace", "default")
-        try:
+        with suppress_status(_CONFLICT):
             async with self._bookkeeping:
                 await self._write("POST", f"/api/v1/namespaces/{namespace}/events", event)
-        except ApiRefusedError as error:
-            if error.status != _CONFLICT:
-                raise
 
     async def _change_node(self, patch: Callable[[Json], Json]) -> Json:
         """Apply a patch only to the very version of the Node that it was made for."""

@@ -69,10 +69,8 @@ async def _load(kubeconfig: Path) -> Credentials:
             return base64.b64decode(inline)
         return found.read(kubeconfig.parent / entry[key]) if entry.get(key) else b""
 
-    certificate, key = (
-        inline_or_file(user, "client-certificate"),
-        inline_or_file(user, "client-key"),
-    )
+    certificate = inline_or_file(user, "client-certificate")
+    key = inline_or_file(user, "client-key")
     found.token = user.get("token") or inline_or_file(user, "tokenFile").decode().strip() or None
     if user.get("exec"):
         issued = await _run_plugin(user["exec"], kubeconfig.parent)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.errors import ApiError, ApiRefusedError, suppress_status
 from agent.kube.client import Client
 
 MANIFEST = "/usr/share/nodegrace/reboot-lock.yaml"
@@ -64,11 +64,8 @@ class Slots:
             if not (data := change(_holders(found))):
                 return _holders(found)
             version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-            try:
+            with suppress_status(409):  # another node has changed it first, so read it again
                 return _holders(await self._request("PATCH", {"metadata": version, "data": data}))
-            except ApiRefusedError as error:
-                if error.status != 409:  # a conflict means that another node has got on
-                    raise
 
     async def _request(self, method: str, body: object = None) -> Any:
         try:

@@ -69,18 +69,15 @@ class PodWatch:
     async def _list_and_watch(self, client: Client) -> None:
         try:
             if self._version is None:
-                await self._relist(client)
+                pods, self._version = await list_pods(client)
+                self.pods, self.live = {pod.uid: pod for pod in pods}, True
+                self._wake(list(self._waiters))
             await self._watch(client)
         except BaseException as error:
             # After any gap, list: the server may have been restored to an older state.
             self._version, self.live = None, False
             if not (isinstance(error, ApiRefusedError) and error.status == _GONE):
                 raise
-
-    async def _relist(self, client: Client) -> None:
-        pods, self._version = await list_pods(client)
-        self.pods, self.live = {pod.uid: pod for pod in pods}, True
-        self._wake(list(self._waiters))
 
     async def _watch(self, client: Client) -> None:
         query = await on_this_node(client)

@@ -4,7 +4,7 @@ import asyncio
 import enum
 from collections.abc import Collection
 
-from agent.core.errors import ApiRefusedError, EvictionRefusedError
+from agent.core.errors import EvictionRefusedError, suppress_status
 from agent.core.plan import band_of, regular_evictions
 from agent.core.pods import Pod
 from agent.core.record import Outcome, Record
@@ -108,12 +108,10 @@ async def _refused(
 
     async def ask(pod: Pod) -> None:
         try:
-            await cluster.try_eviction(pod)
+            with suppress_status(403, 404, 409):  # these mean that it has gone meanwhile
+                await cluster.try_eviction(pod)
         except EvictionRefusedError as error:
             refused[pod.uid] = pod, error
-        except ApiRefusedError as error:
-            if error.status not in (403, 404, 409):  # these mean that it has gone meanwhile
-                raise
 
     await asyncio.gather(*map(ask, pods))
     return refused

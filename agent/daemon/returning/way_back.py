@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from agent.core.errors import ApiError, ApiRefusedError
+from agent.core.errors import ApiError, suppress_status
 from agent.core.modes import Hold, Trigger
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Record, Result
@@ -98,7 +98,7 @@ class WayBack:
 
     async def _remove_marks(self) -> None:
         cluster, undone, hold = self._adapters().cluster, list[str](), Hold.NONE
-        with _unless_node_is_missing():
+        with suppress_status(404):  # a Node that is not registered has no marks to remove
             undone, hold = await cluster.restore(
                 keep_cordon=self._keep_cordon or self.notice_stands,
                 lift_stay_mark=self._lift_stay_mark,
@@ -113,7 +113,7 @@ class WayBack:
 
     async def _until_kubelet_reports(self) -> None:
         async def read() -> KubeletReport | None:
-            with _unless_node_is_missing():
+            with suppress_status(404):  # the Node is not registered
                 return await self._adapters().cluster.kubelet_report(self._host.boot_id)
             return None
 
@@ -145,16 +145,6 @@ class WayBack:
         state = DrainState(self._host.boot_id, Trigger.MANUAL, True, 0, now(), 0, unmounted=True)
         state.begin_return(Result.INTERRUPTED)
         return Record(state)
-
-
-@contextlib.contextmanager
-def _unless_node_is_missing() -> Iterator[None]:
-    """A Node that is not registered has no marks to remove."""
-    try:
-        yield
-    except ApiRefusedError as error:
-        if error.status != 404:
-            raise
 
 
 async def return_without_daemon(host: HostServices, settings: Settings, *, resume: bool) -> None:

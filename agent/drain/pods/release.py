@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
-from agent.core.errors import ApiError, ApiRefusedError, ContainerError, HostError
+from agent.core.errors import ApiError, ContainerError, HostError, suppress_status
 from agent.core.plan import Step
 from agent.core.record import Outcome, PodEntry
 from agent.core.text import some_of
@@ -113,11 +113,8 @@ def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
 
     async def remove() -> None:
         # The kubelet may have removed it meanwhile, and a node is then told 403.
-        try:
+        with suppress_status(403):
             await drain.ports.cluster.delete(pod, 0)
-        except ApiRefusedError as error:
-            if error.status != 403:
-                raise
 
     async def check_and_remove() -> None:
         with contextlib.suppress(ContainerError, HostError):

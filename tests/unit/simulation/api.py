@@ -179,8 +179,9 @@ class Api:
         elif now() < tenant.webhook_until:
             refusal = ApiRefusedError(400, DENIED)
         elif now() < tenant.budget_until and not self.pods[name].status.terminating:
-            refusal = ApiRefusedError(429, "it would violate a budget", ("DisruptionBudget",), 10)
-            refusal.detail = f"The disruption budget {tenant.budget_name} needs 1 healthy pods"
+            needs = f"The disruption budget {tenant.budget_name} needs 1 healthy pods"
+            causes = {"DisruptionBudget": needs}
+            refusal = ApiRefusedError(429, "it would violate a budget", causes, 10)
         else:
             return
         self.world.note("refuse", name, how)
