@@ -1,12 +1,11 @@
 """Gather the facts that the checks need. Nothing here judges or changes the node."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from agent.checks.dry_run import dry_run_requests
-from agent.checks.verdict import known
 from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceError
 from agent.core.layout import Layout
 from agent.core.settings import Settings
@@ -104,29 +103,26 @@ async def _ask_the_cluster(facts: Facts, client: Client) -> None:
 
 async def _find_the_kubelet(facts: Facts, layout: Layout) -> None:
     paths, unit = facts.paths, facts.unit if isinstance(facts.unit, KubeletUnit) else None
-    argv = _call_or_error(lambda: command_line(paths, layout, unit))
-    if isinstance(facts.unit, NeedsRootError) and isinstance(argv, HostError):
-        argv = facts.unit
-    facts.config = _call_or_error(lambda: read_config(paths, parse_flags(known(argv))))
-    if isinstance(argv, NodegraceError):
-        facts.program = facts.minor = facts.complaint = argv
-    else:
-        facts.program = paths(argv[0])
-        facts.minor = await _result_or_error(minor_version(facts.program))
-        facts.complaint = await _result_or_error(
-            complaint_of(paths, argv, unit.environment if unit else {})
-        )
+    try:
+        argv = command_line(paths, layout, unit)
+    except NodegraceError as error:
+        # If only root can read the unit, that is the likelier reason why no kubelet was found.
+        hidden = facts.unit if isinstance(facts.unit, NeedsRootError) else None
+        why = hidden if hidden and isinstance(error, HostError) else error
+        facts.config = facts.program = facts.minor = facts.complaint = why
+        return
+    try:
+        facts.config = read_config(paths, parse_flags(argv))
+    except NodegraceError as error:
+        facts.config = error
+    facts.program = paths(argv[0])
+    environment = unit.environment if unit else {}
+    facts.minor = await _result_or_error(minor_version(facts.program))
+    facts.complaint = await _result_or_error(complaint_of(paths, argv, environment))
 
 
 async def _result_or_error(question: Awaitable[T]) -> T | NodegraceError:
     try:
         return await question
-    except NodegraceError as error:
-        return error
-
-
-def _call_or_error(look: Callable[[], T]) -> T | NodegraceError:
-    try:
-        return look()
     except NodegraceError as error:
         return error

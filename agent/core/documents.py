@@ -132,9 +132,6 @@ class _Loader(yaml.SafeLoader):
             raise InputError(f"line {line} has a no-break space", "Type a plain space there.")
         return token
 
-    def construct_as_text(self, node: yaml.ScalarNode) -> str:
-        return self.construct_yaml_str(node)
-
     def construct_whole_number(self, node: yaml.ScalarNode) -> int:
         if len(node.value) > 100:  # Python could neither print it nor make a float of it
             raise ValueError("a number is too long")
@@ -149,4 +146,4 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
 # Kubernetes reads these as text, and kubectl prints "=" and "2025-13-45" with no quotes.
 for _tag in ("timestamp", "value", "merge"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_as_text)
+    _Loader.yaml_constructors[f"tag:yaml.org,2002:{_tag}"] = _Loader.construct_yaml_str

@@ -1,7 +1,7 @@
 """What a pod does for the others on its node, and so how late it should stop."""
 
 import enum
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -107,32 +107,28 @@ def is_trusted(pod: Pod, trusted_namespaces: Collection[str]) -> bool:
 def role_and_reason(
     pod: Pod, rules: Iterable[Rule], trusted_namespaces: Collection[str]
 ) -> tuple[Role, str]:
-    return next(_roles_that_fit(pod, rules, trusted=is_trusted(pod, trusted_namespaces)))
-
-
-def _roles_that_fit(
-    pod: Pod, rules: Iterable[Rule], *, trusted: bool
-) -> Iterator[tuple[Role, str]]:
-    """Yield each role that fits the pod, with its reason. The strongest evidence comes first."""
+    """Return the first role that fits the pod, and why. The strongest evidence is tried first."""
+    trusted = is_trusted(pod, trusted_namespaces)
     if trusted and pod.role_claim in IN_ORDER:
-        yield Role(str(pod.role_claim)), "its annotation"
+        return Role(str(pod.role_claim)), "its annotation"
     for number, rule in enumerate(rules):
         if (trusted or rule.namespace) and rule.matches(pod):
-            yield rule.role, f"the setting roles[{number}]"
+            return rule.role, f"the setting roles[{number}]"
     if pod.static and control_plane_rank(pod) is not None:
-        yield Role.CONTROL_PLANE, "a static pod of the control plane"
+        return Role.CONTROL_PLANE, "a static pod of the control plane"
     if trusted and _relays_api(pod):
-        yield Role.NETWORK, "the way to the API server"
+        return Role.NETWORK, "the way to the API server"
     if trusted and pod.csi_plugin:
-        yield Role.STORAGE, "a CSI plugin"
+        return Role.STORAGE, "a CSI plugin"
     for rule in DEFAULT_RULES:
         if (trusted or rule.namespace) and rule.matches(pod):
             labels = ", ".join(f"its label {key}={pod.labels[key]}" for key in rule.labels)
-            yield rule.role, labels or "its name"
-    if trusted and pod.belongs_to_node:
-        yield from (found for trait, found in _BY_TRAIT.items() if trait in pod.traits)
+            return rule.role, labels or "its name"
+    for trait, found in _BY_TRAIT.items():
+        if trusted and pod.belongs_to_node and trait in pod.traits:
+            return found
     kind = "a static pod" if pod.static else f"owned by {pod.controller or 'nothing'}"
-    yield Role.SERVICE if pod.static or pod.controller == "DaemonSet" else Role.WORKLOAD, kind
+    return Role.SERVICE if pod.static or pod.controller == "DaemonSet" else Role.WORKLOAD, kind
 
 
 def _relays_api(pod: Pod) -> bool:

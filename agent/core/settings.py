@@ -1,5 +1,6 @@
 """The settings, under the kubelet's keys and rules wherever it has them."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -167,10 +168,6 @@ def _unit(key: str, value: object) -> str:
     return values.text(key, value).removesuffix(".service") + ".service"
 
 
-def _slots(key: str, value: object) -> int:
-    return values.integer(key, value, 1, 5000)
-
-
 def _notices(key: str, value: object) -> dict[str, str]:
     values.mapping(key, value, NOTICE_SOURCES)
     endpoints = {}
@@ -196,7 +193,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str, object], Any]]] = {
     "hookTimeout": ("hook_timeout", values.duration),
     "metricsFile": ("metrics_file", values.path),
     "trustedNamespaces": ("trusted_namespaces", _names),
-    "maxUnavailable": ("max_unavailable", _slots),
+    "maxUnavailable": ("max_unavailable", functools.partial(values.integer, low=1, high=5000)),
     "notices": ("notices", _notices),
     "roles": ("rules", _rules),
 }

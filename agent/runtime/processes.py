@@ -80,15 +80,11 @@ class Cgroups:
         found = (_POD.search(name) for parent in parents for name in _names(parent))
         return {match[1].replace("_", "-") for match in found if match}
 
-    def pod_folder(self, uid: str) -> Path | None:
-        names = (folder.format(uid=uid, _=uid.replace("-", "_")) for folder in _QOS_FOLDERS)
-        return next((folder for name in names if (folder := self._root / name).is_dir()), None)
-
     def containers(self, uid: str) -> dict[str, Path]:
         """The cgroups of a pod's containers and of its sandbox, by their IDs."""
-        if not (folder := self.pod_folder(uid)):
-            return {}
-        return {m[1]: folder / name for name in _names(folder) if (m := _CONTAINER.fullmatch(name))}
+        names = (folder.format(uid=uid, _=uid.replace("-", "_")) for folder in _QOS_FOLDERS)
+        children = (self._root / pod / name for pod in names for name in _names(self._root / pod))
+        return {m[1]: child for child in children if (m := _CONTAINER.fullmatch(child.name))}
 
     def first_process(self, cgroup: Path) -> Process | None:
         ages = []

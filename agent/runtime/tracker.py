@@ -10,7 +10,7 @@ from agent.core.errors import ContainerError
 from agent.core.pods import Container, Pod
 from agent.runtime.cri import Cri, Listed
 from agent.runtime.processes import Cgroups, Process
-from agent.system.waiting import now
+from agent.system.waiting import first_done, now
 
 POLL = 0.1
 RETRY_AFTER = 2.0  # a failed listing is not retried sooner, so callers share one timeout
@@ -39,8 +39,7 @@ class Tracker:
         self._tasks: set[asyncio.Task[ContainerError | None]] = set()
         self._failure: ContainerError | None = None
         self._retry_at = -math.inf
-        self._poller: asyncio.Task[None] | None = None
-        self._waiters = 0
+        self._polling = asyncio.Lock()
 
     def close(self) -> None:
         for task in self._tasks:
@@ -90,16 +89,8 @@ class Tracker:
             return
         if tracked.process:
             await tracked.process.exited()
-            return
-        self._waiters += 1
-        self._poller = self._poller or asyncio.create_task(self._poll(), name="poll the runtime")
-        try:
-            await tracked.unlisted.wait()
-        finally:
-            self._waiters -= 1
-            if not self._waiters:
-                self._poller.cancel()
-                self._poller = None
+        else:
+            await first_done(tracked.unlisted.wait(), self._poll())
 
     async def refresh(self) -> None:
         """Wait for a CRI listing that begins after this call. Concurrent callers share one."""
@@ -136,11 +127,12 @@ class Tracker:
         self._by_pod.setdefault(listed.pod_uid, []).append(tracked)
 
     async def _poll(self) -> None:
-        while True:
-            began_at = now()
-            with contextlib.suppress(ContainerError):
-                await self.refresh()
-            await asyncio.sleep(max(POLL, min(1, now() - began_at)))
+        async with self._polling:  # one waiter at a time polls for all of them
+            while True:
+                began_at = now()
+                with contextlib.suppress(ContainerError):
+                    await self.refresh()
+                await asyncio.sleep(max(POLL, min(1, now() - began_at)))
 
     async def _list(self) -> ContainerError | None:
         async with self._listing:

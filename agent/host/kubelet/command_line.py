@@ -85,7 +85,10 @@ def command_line(paths: Paths, layout: Layout, unit: KubeletUnit | None) -> tupl
         program, *arguments = (read_text(folder / "cmdline") or "").split("\0")
         if not program.startswith("/"):
             # After an upgrade, the file of that name is the one that will run next.
-            program = _link(folder / "exe").removesuffix(" (deleted)")
+            try:
+                program = str((folder / "exe").readlink()).removesuffix(" (deleted)")
+            except OSError as error:
+                raise unreadable(error) from error
         return program, *filter(None, arguments)
     if not unit and os.path.lexists(paths(_USUAL_CONFIG)):
         return "/usr/bin/kubelet", f"--config={_USUAL_CONFIG}"
@@ -98,10 +101,3 @@ async def minor_version(program: Path) -> int:
     if not (version := re.search(r"\bv1\.(\d+)\.", said)):
         raise HostError(f"the kubelet's version is not known: {program} did not give it")
     return int(version[1])
-
-
-def _link(link: Path) -> str:
-    try:
-        return str(link.readlink())
-    except OSError as error:
-        raise unreadable(error) from error

@@ -63,8 +63,30 @@ def discover(paths: Paths, settings: Settings, store: Store) -> Layout:
 
 def running_layout(paths: Paths) -> Layout | None:
     """Return the layout that the running kubelet uses, or None if none runs."""
-    process = find_kubelet(paths)
-    return _layout_of(paths, process) if process else None
+    if not (process := find_kubelet(paths)):
+        return None
+    flags = process.flags
+    endpoint = flags.get("container-runtime-endpoint", "")
+    if not endpoint and not process.name.startswith("k3s"):  # k3s's --config is not the kubelet's
+        with contextlib.suppress(NodegraceError):
+            endpoint = str(read_config(paths, flags).values.get("containerRuntimeEndpoint", ""))
+
+    def on_host(path: str | None) -> str | None:
+        return str(paths(path)) if path else None
+
+    def variable(name: str) -> str:
+        return process.environment.get(name) or process.environment.get(name.lower(), "")
+
+    return Layout(
+        node_name=flags.get("hostname-override") or flags.get("node-name"),
+        kubeconfig=on_host(flags.get("kubeconfig")),
+        runtime_socket=on_host(endpoint.removeprefix("unix://")),
+        kubelet_unit=process.unit,
+        kubelet_root=flags.get("root-dir") or Layout.kubelet_root,
+        kubelet_cgroup=process.cgroup,
+        https_proxy=variable("HTTPS_PROXY"),
+        no_proxy=variable("NO_PROXY"),
+    )
 
 
 def fill_in_layout(paths: Paths, settings: Settings, seen: Layout) -> Layout:
@@ -128,31 +150,6 @@ def _microk8s_flags(file: Path, environment: dict[str, str]) -> dict[str, str]:
 def _rank_as_kubelet(process: KubeletProcess) -> tuple[bool, bool]:
     """Prefer a well-known unit, since a service such as cron may also run a k3s command."""
     return process.unit.removesuffix(".service") in _UNITS, "kubeconfig" in process.flags
-
-
-def _layout_of(paths: Paths, process: KubeletProcess) -> Layout:
-    flags = process.flags
-    endpoint = flags.get("container-runtime-endpoint", "")
-    if not endpoint and not process.name.startswith("k3s"):  # k3s's --config is not the kubelet's
-        with contextlib.suppress(NodegraceError):
-            endpoint = str(read_config(paths, flags).values.get("containerRuntimeEndpoint", ""))
-
-    def on_host(path: str | None) -> str | None:
-        return str(paths(path)) if path else None
-
-    def variable(name: str) -> str:
-        return process.environment.get(name) or process.environment.get(name.lower(), "")
-
-    return Layout(
-        node_name=flags.get("hostname-override") or flags.get("node-name"),
-        kubeconfig=on_host(flags.get("kubeconfig")),
-        runtime_socket=on_host(endpoint.removeprefix("unix://")),
-        kubelet_unit=process.unit,
-        kubelet_root=flags.get("root-dir") or Layout.kubelet_root,
-        kubelet_cgroup=process.cgroup,
-        https_proxy=variable("HTTPS_PROXY"),
-        no_proxy=variable("NO_PROXY"),
-    )
 
 
 def _first(paths: Paths, candidates: tuple[str, ...]) -> str | None:

@@ -11,15 +11,16 @@ from agent.host.paths import Paths
 
 _UNIT_FOLDERS = ("/usr/lib/systemd/system", "/usr/local/lib/systemd/system", "/etc/systemd/system")
 _CONFIG = "/etc/rancher/k3s/config.yaml"
+_VARIABLES = {"data-dir": "K3S_DATA_DIR", "node-name": "K3S_NODE_NAME"}
 _SHORT = {"-d": "--data-dir", "-c": "--config"}
 
 
 def kubelet_flags(paths: Paths, unit: str, environment: dict[str, str]) -> dict[str, str]:
     """The flags that k3s gives the kubelet inside it, where they differ from its defaults."""
     given = parse_flags([_SHORT.get(word, word) for word in _exec_start(paths, unit)])
-    names = (name for name in ("data-dir", "node-name") if _variable(name) in environment)
     options = _options(paths, given.get("config") or environment.get("K3S_CONFIG_FILE") or _CONFIG)
-    options |= {name: environment[_variable(name)] for name in names} | given
+    options |= {key: environment[name] for key, name in _VARIABLES.items() if name in environment}
+    options |= given
     flags: dict[str, str] = {
         key: options[key] for key in ("node-name", "container-runtime-endpoint") if key in options
     }
@@ -28,10 +29,6 @@ def kubelet_flags(paths: Paths, unit: str, environment: dict[str, str]) -> dict[
     if options.get("docker", "").lower() == "true":
         flags["container-runtime-endpoint"] = "/run/k3s/cri-dockerd/cri-dockerd.sock"
     return flags
-
-
-def _variable(option: str) -> str:
-    return f"K3S_{option.upper().replace('-', '_')}"
 
 
 def _exec_start(paths: Paths, unit: str) -> list[str]:

@@ -27,7 +27,7 @@ class Kubelet:
         self._cgroup = cgroup  # if the kubelet moves itself out of its unit's
 
     def observe(self) -> KubeletState:
-        """By the processes in its unit's cgroup, so it needs no bus."""
+        """Tell its state from the processes in its unit's cgroup, which needs no bus."""
         states = {self._process_state(pid) for pid in self._pids()} - {"Z", "X"}
         if not states:
             return KubeletState.STOPPED
@@ -74,12 +74,12 @@ class Kubelet:
         return f"Stopped {self._unit}"
 
     async def start(self, *, afresh: bool) -> None:
-        """`afresh`: its volumes were unmounted, and an unpaused kubelet would not know."""
+        """With `afresh`, a paused kubelet is restarted, so that it sees what was unmounted."""
         if self.observe() is not KubeletState.PAUSED:
             await self._systemd.start(self._unit)
         elif afresh:
             self._signal(signal.SIGKILL)
-            await self._systemd.restart(self._unit)
+            await self._systemd.start(self._unit, restart=True)
         else:
             self.unpause()
 

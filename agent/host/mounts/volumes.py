@@ -95,7 +95,8 @@ class Volumes:
     async def _unmount_all(self, mounts: list[Mount], ends_at: float) -> Snapshot:
         """Unmount concurrently, so that one dead mount does not keep the others mounted."""
         by_point = {mount.point: mount for mount in mounts}
-        errors = await asyncio.gather(*(self._unmount(point, ends_at) for point in by_point))
+        unmounts = (self._unmount(point, ends_at) for point in by_point)
+        errors = await asyncio.gather(*unmounts, return_exceptions=True)
         table = await self._table.read(since=now())
         # A failure does not matter if a pod that shares the device has unmounted it meanwhile.
         failures = [
@@ -107,15 +108,11 @@ class Volumes:
             raise HostError("; ".join(failures))
         return table
 
-    async def _unmount(self, point: str, ends_at: float) -> Exception | None:
+    async def _unmount(self, point: str, ends_at: float) -> None:
         with contextlib.suppress(HostError, OSError):  # the unmount may work all the same
             await run_on_host(self._proc, ["sync", "--file-system", point], (ends_at - now()) / 2)
-        try:
-            umount = ["umount", "--recursive", "--no-canonicalize", point]
-            await run_on_host(self._proc, umount, ends_at - now())
-        except (HostError, OSError) as error:
-            return error
-        return None
+        umount = ["umount", "--recursive", "--no-canonicalize", point]
+        await run_on_host(self._proc, umount, ends_at - now())
 
     def _scratch(self, table: Snapshot, uid: str) -> Iterator[Mount]:
         folder = f"{self._root}/pods/{uid}/volumes/kubernetes.io~"

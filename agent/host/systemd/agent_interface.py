@@ -60,10 +60,8 @@ async def agent_bus(paths: Paths) -> AsyncIterator[Bus]:
         await bus.connect()
     except HostError as error:
         raise NotRunningError(f"cannot reach the agent: {error}", _START_IT) from error
-    try:
+    with contextlib.closing(bus):
         yield bus
-    finally:
-        bus.close()
 
 
 async def call_agent(bus: Bus, member: str, *body: object) -> list[Any]:

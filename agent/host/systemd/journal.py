@@ -1,6 +1,7 @@
 """The log: journald's native protocol under systemd, and text or JSON elsewhere."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import logging
@@ -97,10 +98,8 @@ class Log:
             line = json.dumps({**head, **fields}, default=str)
         else:
             line = f"{now} {level:<7} {message}\n{fields.get('exception', '')}".rstrip()
-        try:
+        with contextlib.suppress(OSError):  # the reader of stderr has closed it
             sys.stderr.write(line + "\n")
-        except OSError:
-            return  # the reader of stderr has closed it
 
 
 def encode(level: str, message: str, kind: Kind | None, fields: Mapping[str, Any]) -> bytes:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import socket
-import struct
 import threading
 
 _FIRST_INHERITED = 3
@@ -27,12 +26,11 @@ class Notifier:
     def send(self, *assignments: str, descriptor: int | None = None) -> None:
         if not self._address:
             return
-        rights = []
-        if descriptor is not None:
-            rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)))
+        descriptors = [] if descriptor is None else [descriptor]
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out:
             out.settimeout(1)
-            out.sendmsg(["\n".join(assignments).encode()], rights, 0, self._address)
+            out.connect(self._address)
+            socket.send_fds(out, ["\n".join(assignments).encode()], descriptors)
 
     def extend_stop_timeout(self, seconds: float) -> None:
         self.send(f"EXTEND_TIMEOUT_USEC={int(max(1, seconds) * 1e6)}")

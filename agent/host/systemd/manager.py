@@ -36,19 +36,8 @@ class Systemd:
         [jobs] = await self._bus.call(MANAGER, "ListJobs")
         return any((name, kind) == (unit, "restart") for _id, name, kind, *_ in jobs)
 
-    async def start(self, unit: str) -> None:
-        await self._queue_job("start", unit)
-
-    async def restart(self, unit: str) -> None:
-        await self._queue_job("restart", unit)
-
-    async def stop(self, unit: str) -> None:
-        await self._bus.call(MANAGER, "StopUnit", "ss", unit, "replace")
-
-    async def reload_logind(self) -> None:
-        await self._bus.call(MANAGER, "KillUnit", "ssi", "systemd-logind.service", "main", _SIGHUP)
-
-    async def _queue_job(self, verb: str, unit: str) -> None:
+    async def start(self, unit: str, *, restart: bool = False) -> None:
+        verb = "restart" if restart else "start"
         try:
             await self._bus.call(MANAGER, f"{verb.capitalize()}Unit", "ss", unit, "replace")
         except HostError:
@@ -56,6 +45,12 @@ class Systemd:
             if self._bus.connected or (await self._systemctl(verb, "--no-block", unit)).status:
                 raise
 
+    async def stop(self, unit: str) -> None:
+        await self._bus.call(MANAGER, "StopUnit", "ss", unit, "replace")
+
+    async def reload_logind(self) -> None:
+        await self._bus.call(MANAGER, "KillUnit", "ssi", "systemd-logind.service", "main", _SIGHUP)
+
     async def _systemctl(self, *arguments: str) -> Finished:
-        """It has a socket of its own to PID 1, and needs no bus."""
+        """systemctl has its own socket to PID 1, so it works without the bus."""
         return await run_command([str(self._paths("/usr/bin/systemctl")), *arguments], 3)
