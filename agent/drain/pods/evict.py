@@ -82,11 +82,8 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
 
 async def send_eviction(task: PodTermination) -> None:
     """One request, with no waiting for a budget."""
-    drain, entry = task.drain, task.entry
-    if task.pod.persistent and not entry.volumes:
-        entry.volumes = drain.ports.volumes.attachments(task.pod)
-        task.save()
-    await _send_deletion(task, lambda: drain.ports.cluster.evict(task.pod, entry.grace))
+    cluster = task.drain.ports.cluster
+    await _send_deletion(task, lambda: cluster.evict(task.pod, task.entry.grace))
 
 
 async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
@@ -102,6 +99,9 @@ async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
 async def _try_to_evict(task: PodTermination) -> bool:
     """Whether the pod's deletion was accepted. Without `--all`, a failure is raised."""
     drain, window, entry = task.drain, task.window, task.entry
+    if task.pod.persistent and not entry.volumes:
+        entry.volumes = drain.ports.volumes.attachments(task.pod)
+        task.save()
     patience_at = window.patience_at(entry.grace)
     # Past this moment, what is left of the step is better spent on stopping the pod in place.
     last_try_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
@@ -171,8 +171,6 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
         if (fits := task.step.grace(task.pod, window.left - waited)) < entry.grace:
             set_grace(task.drain, task.step, task.pod, entry, fits)
         window.charge_to_budget(waited + entry.grace)
-    if task.pod.persistent and not entry.volumes:
-        entry.volumes = task.drain.ports.volumes.attachments(task.pod)
     return None
 
 

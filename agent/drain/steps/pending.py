@@ -29,7 +29,7 @@ class PendingSteps:
         self._api_relay = drain.ports.api_relay(self._from_api.values())
         self._late: set[str] = set()
         self._checked_stopped: set[str] = set()
-        self.runtime_answered = self._runtime_failed = self._runtime_hung = False
+        self.runtime_answered = self._runtime_failed = False
         self._make_plan()
 
     @property
@@ -56,7 +56,7 @@ class PendingSteps:
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
             if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
-                self._runtime_hung = True
+                self._runtime_failed = True
             await self._reopen_restarted()
 
     def steps(self) -> list[Step]:
@@ -112,7 +112,7 @@ class PendingSteps:
         """A runtime that hangs must not cost the waiting steps their time."""
         if not (steps := self.steps()):
             return math.inf
-        if self._runtime_failed or self._runtime_hung:
+        if self._runtime_failed:
             return now() + _GLANCE  # a listing goes on meanwhile, and serves the next look
         return max(now() + _BRIEF_LOOK, self.timetable.slack_until(steps))
 
@@ -122,10 +122,9 @@ class PendingSteps:
         try:
             found = await self._drain.ports.runtime.pods(known | self._from_runtime.keys())
         except ContainerError as error:
-            if not self._runtime_failed:
-                self._runtime_failed = True
-                message = f"Pods that only the runtime knows of will be missed: {error}"
-                log.warning(message, kind=Kind.DEGRADED)
+            self._runtime_failed = True
+            message = f"Pods that only the runtime knows of will be missed: {error}"
+            self._drain.runtime_warning.report(message)
             return
         self.runtime_answered = True
         if found:
