@@ -14,8 +14,6 @@ from agent.daemon.node.adapters import visit
 from agent.daemon.requests.obstacles import Obstacle, Obstacles
 from agent.daemon.services import HostServices
 from agent.host.paths import Paths
-from agent.host.systemd.logind import Logind
-from agent.kube.slots import Slots
 from agent.kube.watch import list_pods
 
 
@@ -51,9 +49,9 @@ async def _look(
 ) -> tuple[list[str], list[str]]:
     """Why it would be refused, and what it would wait for."""
     async with visit(host := HostServices(paths), settings) as adapters:
-        obstacles = Obstacles(settings, Logind(host.bus), in_place=in_place)
-        slots = Slots(adapters.client)
-        rivals = await slots.rivals(await slots.holders()) if obstacles.slots else []
+        obstacles = Obstacles(settings, host.logind, in_place=in_place)
+        holders = await adapters.slots.holders() if obstacles.slots else {}
+        rivals = await adapters.slots.rivals(holders)
         pods, _ = await list_pods(adapters.client)
         found = await obstacles.find(Obstacle.ALL, adapters.cluster, pods, rivals)
         return obstacles.refusals(pods, deadline), found

@@ -11,7 +11,6 @@ from agent.core.settings import Settings
 from agent.daemon.node.adapters import visit
 from agent.daemon.services import HostServices
 from agent.host.paths import Paths
-from agent.host.systemd.logind import Logind
 from agent.kube.watch import list_pods
 
 
@@ -21,7 +20,7 @@ async def survey(paths: Paths, settings: Settings) -> tuple[Plan, list[Service]]
     pods, sandboxes = list[Pod](), list[Pod]()
     async with visit(host, settings) as adapters:
         with contextlib.suppress(HostError):
-            limit = await Logind(host.bus).limit()
+            limit = await host.logind.limit()
         try:
             pods, _ = await list_pods(adapters.client)
         except ApiError as error:

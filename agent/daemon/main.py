@@ -26,7 +26,7 @@ from agent.daemon.returning.way_back import WayBack, return_without_daemon
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.daemon.status.describe import describe, not_running
-from agent.daemon.status.metrics import Metrics
+from agent.daemon.status.metrics import publish_metrics
 from agent.daemon.triggers.bus_object import BusObject
 from agent.daemon.triggers.commands import Commands
 from agent.host.reboot_required import is_flagged
@@ -36,7 +36,7 @@ from agent.system.events import Kind, log
 from agent.system.waiting import BackgroundTasks, first_done, now, retry_forever
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
-FLAG_EVERY = 30.0
+RESTART_PAUSE = 30.0  # before an optional feature that has failed starts again
 UNIT = "nodegrace.service"
 
 
@@ -53,7 +53,7 @@ async def serve(host: HostServices, notifier: Notifier, lock: Lock, config: Path
         lock.release()
         status = not_running(settings, cgroup_version(host.paths), str(error))
         last = host.store.load_last_report()
-        Metrics(host.paths, host.writer).publish(settings.metrics_file, status, last)
+        publish_metrics(host, settings.metrics_file, status, last)
         with contextlib.suppress(NodegraceError):
             await return_without_daemon(host, settings, resume=False)
         raise
@@ -70,10 +70,7 @@ class Daemon:
         # While this file exists, the unit's ExecStopPost= runs the agent again.
         self._stopping_mark = host.paths.run / "stopping"
         self._terminated = asyncio.Event()
-        self._published: object = None
         self._background = BackgroundTasks()
-        self._metrics = Metrics(host.paths, host.writer)
-        self._reboot_required = False
         self._reloaded = asyncio.Event()
         self._watcher = ShutdownWatcher(host.paths, host.bus, lock, self)
         self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
@@ -91,7 +88,7 @@ class Daemon:
 
     def status(self) -> Status:
         base = not_running(self.settings, self._cgroup_version, self._keeper.problem)
-        base = replace(base, reboot_required=self._reboot_required)
+        base = replace(base, reboot_required=is_flagged(self._host.paths))
         return describe(base, self._parts, self._coordinator)
 
     async def run(self) -> None:
@@ -114,7 +111,6 @@ class Daemon:
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
                 group.create_task(self._host.log.keep_sending(), name="catch up on the log"),
-                group.create_task(self._follow_reboot_flag(), name="look for the reboot flag"),
                 group.create_task(_restarting(self._slots.keep), name="keep the slots"),
                 group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
@@ -163,7 +159,7 @@ class Daemon:
         await self._bus_object.claim_name()
 
     def on_shutdown(self) -> bool:
-        """Whether the agent takes this shutdown on."""
+        """Begin a drain for logind's signal. Return False to leave the shutdown to the kubelet."""
         drain = self._coordinator.active
         # A request that is still waiting has not stopped the kubelet yet.
         waiting = drain and drain.policy.keeps_budgets and not drain.shutdown_asked
@@ -178,7 +174,7 @@ class Daemon:
             self._coordinator.cancel("the shutdown failed or was cancelled")
 
     async def _follow_notices(self) -> None:
-        """Returns when a reload has changed the sources."""
+        """Act on the clouds' notices, and return when a reload has changed their sources."""
         sources = self._keeper.current.notices
 
         async def changed() -> None:
@@ -191,17 +187,10 @@ class Daemon:
             self._coordinator.withdraw(Trigger.NOTICE, "notices have been turned off")
             await changed()
             return
-        # Not at the top, so that a node that has no notices spends no memory on them.
+        # This is imported late, so that a node that has no notices spends no memory on them.
         from agent.daemon.triggers.notices import NoticeWatcher
 
         await first_done(changed(), NoticeWatcher(self._parts, self._coordinator).follow(sources))
-
-    async def _follow_reboot_flag(self) -> None:
-        while True:
-            if (flagged := is_flagged(self._host.paths)) != self._reboot_required:
-                self._reboot_required = flagged
-                self.on_change()
-            await asyncio.sleep(FLAG_EVERY)
 
     async def _wind_down(self) -> bool:
         """Act on SIGTERM. Returns whether systemd starts the agent again at once."""
@@ -227,7 +216,7 @@ class Daemon:
         if drain.is_over:
             with contextlib.suppress(HostError):
                 await coordinator.wait_until_restored(LAST_TRY)
-                if going_down:  # the cancelled shutdown has stopped the unit, and nothing starts it
+                if going_down:  # the cancelled shutdown has stopped this unit, so start it again
                     await self._host.systemd.start(UNIT)
         elif coordinator.record and drain.shutting_down and await watcher.host_is_stopping():
             coordinator.end_holds_until_boot()
@@ -245,13 +234,14 @@ class Daemon:
         await asyncio.gather(
             self._coordinator.stop(restarts=restarts),
             self._background.close(),
+            self._watcher.answers.close(),
             self._bus_object.answers.close(),
         )
         self._watcher.lock.release()
         if not ((drain := self._coordinator.active) and drain.shutting_down):
             settings = self._keeper.current
             stopped = not_running(settings, self._cgroup_version, self._keeper.problem)
-            self._metrics.publish(settings.metrics_file, stopped, self._coordinator.last)
+            publish_metrics(self._host, settings.metrics_file, stopped, self._coordinator.last)
         await asyncio.gather(self._host.writer.flush(1), self._inventory.adapters.close())
         self._host.bus.close()
 
@@ -261,17 +251,10 @@ class Daemon:
             await asyncio.sleep(self._notifier.watchdog / 3 or 10)
 
     def on_change(self) -> None:
+        """Publish the status. The lock's periodic review calls this, so a reboot flag shows too."""
         status, last = self.status(), self._coordinator.last
-        file = self._keeper.current.metrics_file
-        shown = (
-            replace(status, seconds_left=0),
-            last and (last.state.number, last.state.result),
-            file,
-        )
-        if shown != self._published or self._host.writer.failed:
-            self._published = shown
-            self._notifier.send(f"STATUS={status.summary}")
-            self._metrics.publish(file, status, last)
+        self._notifier.send(f"STATUS={status.summary}")
+        publish_metrics(self._host, self._keeper.current.metrics_file, status, last)
 
 
 async def _restarting(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -281,4 +264,4 @@ async def _restarting(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
             await work()
         except Exception:
             log.exception("An optional feature failed, and starts again", kind=Kind.DEGRADED)
-            await asyncio.sleep(FLAG_EVERY)
+            await asyncio.sleep(RESTART_PAUSE)

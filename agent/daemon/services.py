@@ -7,6 +7,7 @@ from agent.host.store.progress import Progress
 from agent.host.store.saved import Store
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.journal import Log
+from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
 
 
@@ -17,6 +18,7 @@ class HostServices:
         self.boot_id = paths.boot_id()
         self.bus = bus or Bus(paths.bus)
         self.systemd = Systemd(self.bus, paths)
+        self.logind = Logind(self.bus)
         self.writer = Writer()
         self.store = Store(paths.state, self.writer)
         self.progress = Progress(paths.run, self.store)

@@ -17,7 +17,7 @@ class SettingsKeeper:
         self.problem = ""  # why `current` is not what the file says
 
     def load_at_start(self, of_drain: Settings | None) -> None:
-        """Raises SettingsError if the agent cannot run. `of_drain` are an unfinished drain's."""
+        """Raise SettingsError if the agent cannot run. An unfinished drain gives `of_drain`."""
         last_good = self._store.load_settings()
         try:
             self.current = load_settings(self._paths, self._config)
@@ -31,7 +31,7 @@ class SettingsKeeper:
             self._store.save_settings(self.current)
 
     def reload(self) -> bool:
-        """Whether the file was good."""
+        """Read the file again, and return whether it was good."""
         try:
             settings = load_settings(self._paths, self._config)
             require_supported_cgroups(self._paths, settings)

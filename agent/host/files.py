@@ -37,7 +37,14 @@ class Writer:
         self._waiting: dict[Path, Callable[[], None]] = {}
         self._task: asyncio.Task[None] | None = None
         self._warning = WarnOnce()
-        self.failed: set[Path] = set()
+        self._failed: set[Path] = set()
+        self._saved: dict[Path, bytes] = {}
+
+    def save(self, file: Path, data: bytes, mode: int = 0o644) -> None:
+        """Write the data, unless the last write to this file was of the same data and worked."""
+        if self._saved.get(file) != data or file in self._failed:
+            self._saved[file] = data
+            self.submit(file, lambda: write_atomically(file, data, mode))
 
     def submit(self, file: Path, write: Callable[[], None]) -> None:
         self._waiting[file] = write
@@ -54,11 +61,11 @@ class Writer:
             try:
                 await asyncio.to_thread(self._waiting.pop(file))
             except OSError as error:
-                self.failed.add(file)
+                self._failed.add(file)
                 self._warning.report(f"Cannot write {file}: {error.strerror}. Drains still work")
             else:
-                self.failed.discard(file)
-                if not self.failed:
+                self._failed.discard(file)
+                if not self._failed:
                     self._warning.clear(f"Writing {file} works again")
 
 

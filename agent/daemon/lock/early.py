@@ -15,7 +15,7 @@ from agent.host.systemd.logind import Logind
 
 
 async def take_lock_early(paths: Paths, config: Path | None, bus: Bus, lock: Lock) -> None:
-    """It reports no failure, since the daemon tries all this again."""
+    """Take the lock and raise logind's limit. Failures are silent: the daemon tries again."""
     if lock.held:
         return
     with contextlib.suppress(NodegraceError, OSError):

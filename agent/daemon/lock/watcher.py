@@ -48,21 +48,15 @@ class ShutdownWatcher:
         self.tried = asyncio.Event()  # the first attempt is over, whatever came of it
         self._shutting_down = False  # a lock that is taken now would no longer delay anything
         self._answering: asyncio.Task[object] | None = None
-        self._background = BackgroundTasks()
+        self.answers = BackgroundTasks()
         self._reloaded_owner = ""  # the logind that was told to reload
         self._reloaded_at = -math.inf
-        self._expected_limit = 0.0  # once logind has read the files
+        self._expected_limit = 0.0  # what the limit should be once logind has read the files
         self._logged_limit: float | None = None
         self._due = asyncio.Event()
         self._warning = WarnOnce(Kind.UNPROTECTED)
         self._file_warning = WarnOnce()
         bus.listen(self._on_signal)
-
-    async def run(self) -> None:
-        try:
-            await self._keep_lock()
-        finally:
-            await self._background.close()
 
     def review(self, *, reloaded: bool = False) -> None:
         """Have the lock and the limit looked at again soon."""
@@ -85,7 +79,7 @@ class ShutdownWatcher:
         await self._logind.shut_down(action)
 
     async def host_is_stopping(self) -> bool:
-        """False also if systemd cannot be asked."""
+        """Whether systemd says that the host is going down. False if it cannot be asked."""
         with contextlib.suppress(HostError):
             return await self._systemd.stopping()
         return False
@@ -113,9 +107,9 @@ class ShutdownWatcher:
         except HostError:
             if trigger is Trigger.LOGIND:
                 raise
-            return False  # it had no part in this shutdown
+            return False  # this shutdown bypassed logind, so its silence does not matter
 
-    async def _keep_lock(self) -> None:
+    async def run(self) -> None:
         pauses, subscribed = growing_pauses(*PAUSES), False
         while True:
             self._due.clear()
@@ -151,7 +145,7 @@ class ShutdownWatcher:
             self._notice_shutdown()
         elif active is not None:
             if self._answering and not self.left_to_kubelet:
-                self._answering.cancel()  # it may not have come to a drain yet
+                self._answering.cancel()  # the answer may not have begun a drain yet
                 self._answering = None
             self._listener.on_cancellation()
 
@@ -160,7 +154,7 @@ class ShutdownWatcher:
 
     def _notice_shutdown(self) -> None:
         if self._listener.settings.enabled and not self._is_answering():
-            self._answering = self._background.start("begin the drain", self._answer_logind())
+            self._answering = self.answers.start("begin the drain", self._answer_logind())
 
     async def _answer_logind(self) -> None:
         # The kubelet may have been restarted, or the limit changed, since the last review.

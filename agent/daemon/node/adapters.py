@@ -17,6 +17,7 @@ from agent.host.mounts.volumes import Volumes
 from agent.host.network.routes import why_unreachable
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
+from agent.kube.slots import Slots
 from agent.runtime.containers import Containers
 
 
@@ -25,6 +26,7 @@ class Adapters:
         self.layout, paths = layout, host.paths
         self.client = Client(layout, settings.node_name)
         self.cluster = Cluster(self.client)
+        self.slots = Slots(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
         self.kubelet = Kubelet(paths, host.systemd, layout.kubelet_unit, layout.kubelet_cgroup)
         self.volumes = Volumes(paths, layout.kubelet_root)
@@ -50,7 +52,7 @@ class Adapters:
         )
 
     def api_inside_kubelet(self) -> bool:
-        """As on k3s and RKE2, where the way to the API server is in the kubelet's own unit."""
+        """Whether the way to the API server is in the kubelet's own unit, as on k3s and RKE2."""
         return self._api_is_local and self.kubelet.is_all_in_one()
 
     def api_relay(self, pods: Iterable[Pod]) -> str | None:

@@ -34,10 +34,10 @@ class Inventory:
         self.watch = PodWatch(_or_none(host.store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(host.store.load_layout) or Layout()
         self.adapters = Adapters(host, settings, self._discover())
-        self._draining = False  # a drain holds on to the adapters
+        self._draining = False  # the adapters must not be replaced during a drain
         self.attempted = asyncio.Event()  # a list has come or failed, since the drain began
         self.node = ""
-        self.problem = "not reached yet"  # with the API server
+        self.problem = "not reached yet"  # why the pods cannot be watched
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -64,7 +64,7 @@ class Inventory:
         await self.reconfigure(self._settings)
 
     async def rediscover(self) -> None:
-        """The node may have joined since the agent started, or changed its runtime."""
+        """Find the layout again: the node may have joined a cluster, or changed its runtime."""
         if self._draining:
             return
         old, settings = self.adapters, self._settings
@@ -102,7 +102,7 @@ class Inventory:
             pause = next(pauses)
 
     async def _using_adapters(self, work: Coroutine[Any, Any, None]) -> BaseException | None:
-        """Returns its failure. It ends early if the adapters are replaced."""
+        """Run `work` until it ends or the adapters are replaced, and return its error if any."""
         task = asyncio.create_task(work)
         self._users.add(task)
         try:
@@ -115,7 +115,7 @@ class Inventory:
     async def _lost_the_api(self, error: BaseException) -> None:
         self.problem = _explain(error)
         self._on_change()
-        if not self._draining:  # a drain says so itself
+        if not self._draining:  # a drain logs its own warning
             self._api_warning.report(f"Cannot watch the node's pods: {self.problem}")
             await self.rediscover()
 

@@ -72,7 +72,7 @@ class DrainCoordinator:
         self._follow(record, inherited=True)
 
     def submit(self, request: Request) -> Decision:
-        """It is for the caller to act on a decision to refuse, or to ask logind."""
+        """Begin or join a drain. A decision to refuse, or to ask logind, is left to the caller."""
         state = self.active
         decision = decide((state.mode, self._standing()) if state else None, request)
         if decision is Decision.TAKE_OVER:
@@ -126,13 +126,13 @@ class DrainCoordinator:
             self._switch_to(self._return_in_this_boot)
 
     def end_holds_until_boot(self) -> None:
-        """For a host that is going down. A soft reboot keeps the boot's ID, but ends them too."""
+        """End such holds as the host goes down, since a soft reboot would keep the boot's ID."""
         if self._record and self._record.state.others_hold is Hold.UNTIL_BOOT:
             self._record.state.others_hold = Hold.NONE
             self._host.progress.checkpoint(self._record)
 
     async def wait_until_restored(self, most: float) -> None:
-        """Raises HostError if that takes longer, or if another drain begins first."""
+        """Raise HostError if the node is not back in `most` seconds, or another drain begins."""
         self._way_back.hurry.set()
         current = [task for task in self._tasks if not task.cancelling()]
         endings = self._way_back.restored.wait(), *(asyncio.wait([task]) for task in current)
@@ -143,7 +143,7 @@ class DrainCoordinator:
             raise HostError("the node is not back yet, but the agent keeps trying")
 
     async def stop(self, *, restarts: bool) -> None:
-        """If another process `restarts` the work at once, the kubelet may stay paused for it."""
+        """Cancel the work in hand. The kubelet stays paused only if the agent `restarts` now."""
         await cancel_all(self._tasks)
         if self._record and not restarts:
             self._way_back.kubelet(self._record).end_pause()

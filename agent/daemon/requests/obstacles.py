@@ -35,7 +35,7 @@ class Obstacles:
     async def find(
         self, kinds: Obstacle, cluster: Cluster, pods: Collection[Pod], rivals: Collection[str]
     ) -> list[str]:
-        """`rivals` hold a reboot slot, and are none if this node has one."""
+        """List the obstacles. `rivals` are the slots' holders, or none if this node is one."""
         found = []
         if Obstacle.SLOT in kinds and 0 < self.slots <= len(rivals):
             found.append(f"a reboot slot, held by {some_of(sorted(rivals))}")
@@ -51,7 +51,7 @@ class Obstacles:
         return found
 
     def refusals(self, pods: Collection[Pod], deadline: float) -> list[str]:
-        """What no wait can cure: once logind has been asked, a grace cannot be given up on."""
+        """List the pods that would hold the shutdown past the deadline, which no wait can cure."""
         evicted = regular_evictions(pods, self._settings) if self._evicts else []
         leaving = {pod.uid for pod in evicted}
         return sorted(

@@ -47,7 +47,7 @@ def join(record: Record, request: Request) -> bool:
 def new_record(
     request: Request, settings: Settings, earlier: DrainState | None, boot_id: str
 ) -> Record:
-    """`earlier` is the drain that it takes over from."""
+    """Make the record for a request that takes over from the `earlier` drain, if any."""
     policy, available = request.policy, request.limit or settings.wanted
     intent = replace(request.intent, keep_budgets=policy.keeps_budgets)
     state = DrainState(

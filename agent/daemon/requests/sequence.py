@@ -22,15 +22,14 @@ from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.drain.context import Drain
 from agent.drain.run import LEASE_EVERY, run_drain
-from agent.host.systemd.logind import Logind
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, result_by, sleep_until, until_deadline
 
 POLL = 1.0
 UNATTENDED = 240.0  # bare pods are deleted from a node that has been silent for 300 s
-CORDON_PATIENCE = 10.0  # of a drain that cannot wait
+CORDON_PATIENCE = 10.0  # how long a drain that cannot wait keeps trying to cordon
 FIRST_LIST, FRESHER_LIST = 2.0, 0.25
-FIRST_LOOK = 5.0  # at logind and systemd, after a restart of the agent
+FIRST_LOOK = 5.0  # how long a restarted agent waits for logind and systemd to answer
 
 Task = Callable[[], Awaitable[None]]
 
@@ -59,8 +58,8 @@ class Sequence:
         self._on_change = parts.on_change
         self._record, self._state, self._intent = record, record.state, record.state.intent
         self._settings = record.settings or Settings()
-        logind = Logind(parts.host.bus)
-        self._obstacles = Obstacles(self._settings, logind, in_place=self._intent.in_place)
+        in_place = self._intent.in_place
+        self._obstacles = Obstacles(self._settings, self._host.logind, in_place=in_place)
         self.waiting_for: list[str] = []
 
     async def run(self, *, inherited: bool) -> None:
@@ -76,7 +75,7 @@ class Sequence:
         raise CalledOffError("the shutdown was cancelled, or was a soft reboot")
 
     async def _run_tasks(self, *, inherited: bool) -> None:
-        """A restarted agent leaves out what the phase shows to be done."""
+        """Run the tasks that the policy asks for, except those that the phase shows are done."""
         state, policy = self._state, self._state.policy
         first_phase = Phase.WAITING if policy.keeps_budgets else Phase.ANNOUNCING
         begins = state.phase is first_phase
@@ -111,7 +110,7 @@ class Sequence:
         return bool(await result_by(now() + patience, self._watcher.is_cancelled(state.trigger)))
 
     async def _start_kubelet(self) -> None:
-        """The drain before this one may have left it stopped."""
+        """Start the kubelet, since the drain before this one may have left it stopped."""
         if self._state.phase is not Phase.MOVING:
             with contextlib.suppress(HostError):  # the way back tries again
                 await self._way_back.kubelet(self._record).start()
@@ -162,7 +161,7 @@ class Sequence:
                 await self._wait_for_a_pod_list()
                 ports = self._inventory.adapters.ports(self._inventory.watch, self._host)
                 await run_drain(Drain(ports, self._settings, self._record, kubelet), kubelet)
-            elif self._intent.stay_cordoned:  # a request that joined it may have added that
+            elif self._intent.stay_cordoned:  # a request may have joined to ask for this
                 await self._mark_to_stay()
         except Exception:
             # Going on leaves the containers to systemd, which is better than holding the host.
@@ -197,13 +196,13 @@ class Sequence:
             raise CalledOffError(f"{allowed}, which would cut the grace of {some_of(cut)}")
 
     async def _stop_standby_kubelet(self) -> None:
-        """Its own graceful shutdown would give the remaining pods less than their graces."""
+        """The kubelet's own graceful shutdown would cut the remaining pods' graces."""
         await self._watcher.check_standby()
         if self._watcher.standby:
             await self._way_back.kubelet(self._record).stop()
 
     async def _ask_logind(self) -> None:
-        self._state.shutdown_asked = True  # first, so that no crash can make it ask twice
+        self._state.shutdown_asked = True  # saved first, so that a crash cannot make it ask twice
         self._host.progress.checkpoint(self._record)
         try:
             await self._watcher.shut_down(self._intent.action or Action.REBOOT)
@@ -262,7 +261,7 @@ class Sequence:
         await self._or_give_up(keep_looking(), most)
 
     async def _or_give_up(self, work: Awaitable[None], most: float | None = None) -> None:
-        """It has `most` seconds, or else what is left of the request's time."""
+        """Call the request off unless `work` ends within `most` seconds, or else by its expiry."""
         if not await until_deadline(now() + most if most else self._state.request_expires_at, work):
             had = duration(most or self._state.available)
             waited_for = some_of(self.waiting_for) or "the API server"

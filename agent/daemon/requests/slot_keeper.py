@@ -8,7 +8,7 @@ from agent.daemon.node.inventory import Inventory
 from agent.daemon.returning.readiness import not_ready
 from agent.daemon.returning.way_back import WayBack
 from agent.daemon.settings_keeper import SettingsKeeper
-from agent.kube.slots import NoLockError, Slot, Slots
+from agent.kube.slots import NoLockError, Slot
 from agent.system.events import WarnOnce
 from agent.system.waiting import now
 
@@ -43,16 +43,16 @@ class SlotKeeper:
         self._due.set()
 
     async def look(self) -> None:
-        self._note(await self._slots.holders())
+        self._note(await self._inventory.adapters.slots.holders())
 
     async def take(self, most: int) -> list[str]:
-        """The nodes that hold the slots, or none if this one has got its own."""
+        """Try to take a slot. Return the holders in the way, which are none if that worked."""
         self.review()
-        self._note(await self._slots.take(most, self._boot_id))
-        return await self._slots.rivals(self.holders)
+        self._note(await self._inventory.adapters.slots.take(most, self._boot_id))
+        return await self._inventory.adapters.slots.rivals(self.holders)
 
     async def keep(self) -> None:
-        """Runs until it is cancelled. The slot needs no record here, since the lock is its own.
+        """Follow the lock until cancelled, and give this node's slot back when that is due.
 
         It looks even if maxUnavailable is off, since that may have been on when a slot was taken.
         """
@@ -63,13 +63,14 @@ class SlotKeeper:
             try:
                 await self.look()
                 if self.is_due_back and await self._is_well():
-                    self._note(await self._slots.give_back(lambda: self.is_due_back))
+                    slots = self._inventory.adapters.slots
+                    self._note(await slots.give_back(lambda: self.is_due_back))
                 ours = await self._inventory.adapters.client.node_name() in self.holders
                 may_hold = ours or not self._way_back.restored.is_set()
                 warning.clear("The reboot lock can be read again")
             except NodegraceError as error:
                 may_hold = not isinstance(error, NoLockError)
-                if wanted and self._inventory.watch.live:  # or else the watch has said so
+                if wanted and self._inventory.watch.live:  # a dead watch has its own warning
                     warning.report(f"Cannot read the reboot lock: {error}")
             if wanted or may_hold:
                 await self._until_next_look()
@@ -88,10 +89,6 @@ class SlotKeeper:
         return self.holders[self._inventory.node].boot_id == self._boot_id or not await not_ready(
             self._inventory, self._boot_id, daemons_only=True
         )
-
-    @property
-    def _slots(self) -> Slots:
-        return Slots(self._inventory.adapters.client)
 
     def _note(self, holders: dict[str, Slot]) -> None:
         if holders != self.holders:

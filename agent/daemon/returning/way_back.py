@@ -13,13 +13,12 @@ from agent.daemon.node.adapters import Adapters, visit
 from agent.daemon.services import HostServices
 from agent.drain.kubelet import KubeletOwner
 from agent.kube.cluster import KubeletReport
-from agent.kube.slots import Slots
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, retry_forever, until_deadline
 
-READY_WAIT = 10.0  # no longer, since Ready may need a pod that the cordon keeps out
+READY_WAIT = 10.0  # this is short, since Ready may need a pod that the cordon keeps out
 REPORT_WAIT = 5.0  # for the kubelet, when somebody is waiting for the node
-API_WAIT = 10.0  # with no daemon to keep trying
+API_WAIT = 10.0  # for the API server, when no daemon is there to keep trying
 _POLL, _SLOW_POLL = 0.25, 5.0
 
 
@@ -27,15 +26,15 @@ class WayBack:
     def __init__(self, host: HostServices, adapters: Callable[[], Adapters]) -> None:
         self._host, self._adapters = host, adapters
         self._keep_cordon = self._lift_stay_mark = False
-        self.notice_stands = False  # its drain is about to begin again, so the cordon has to stay
+        self.notice_stands = False  # a notice's drain is about to begin, so keep the cordon
         self.hold = Hold.NONE  # the cordon that is left once the node has been put back
         self.restored = asyncio.Event()  # nothing else of a drain is left on the host or the Node
-        self.hurry = asyncio.Event()  # somebody is waiting for that
+        self.hurry = asyncio.Event()  # somebody is waiting for the node to be put back
 
     def find_drain(self, last: Record | None) -> Record | None:
-        """The drain that an earlier process left to finish or undo. `last` is the last report."""
+        """Find a drain that an earlier process left to finish or undo, given the last report."""
         record = self._host.progress.load(self._host.boot_id) or self._unlogged_drain(last)
-        # With a full disk, a pause may be on no record.
+        # If the disk was full, the agent may have paused the kubelet and left no record of it.
         if self._adapters().kubelet.observe() is KubeletState.PAUSED:
             record = record or self._unknown_drain()
             record.state.restart_kubelet = True
@@ -55,7 +54,7 @@ class WayBack:
             self.hold, self._keep_cordon = Hold.UNTIL_RESUME, True
 
     def drop_holds(self, newest: Record | None) -> None:
-        """Root wants the node back. It is put on record, since the API server may be away."""
+        """Forget every wish to stay cordoned, on disk too, since the API server may be away."""
         self._keep_cordon, self._lift_stay_mark, self.notice_stands = False, True, False
         if newest and (self.hold or newest.state.phase is not Phase.IDLE):
             newest.state.others_hold, newest.state.lifts_stay_mark = Hold.NONE, True
@@ -83,7 +82,7 @@ class WayBack:
             await self._host.hooks.run("gave-up", record, settings.hook_timeout)
 
     async def restore_node_once_kubelet_reports(self) -> None:
-        """Pods that were sent to the node before its kubelet is up could only wait there."""
+        """Keep the cordon until the kubelet is up, since pods sent sooner could not start."""
 
         async def hurried() -> None:
             await self.hurry.wait()
@@ -93,7 +92,7 @@ class WayBack:
         await self.restore_node()
 
     async def restore_node(self) -> None:
-        """It keeps trying until the API server answers."""
+        """Remove the agent's marks from the Node, trying until the API server answers."""
         await retry_forever(self._remove_marks)
 
     async def _remove_marks(self) -> None:
@@ -148,7 +147,7 @@ class WayBack:
 
 
 async def return_without_daemon(host: HostServices, settings: Settings, *, resume: bool) -> None:
-    """Before the package goes, or when the agent refuses to start. `resume` lifts every hold."""
+    """Put the node back while no daemon runs. `resume` also lifts a cordon that was to stay."""
     async with visit(host, settings) as adapters:
         way_back, last = WayBack(host, lambda: adapters), host.store.load_last_report()
         record = way_back.find_drain(last)
@@ -160,7 +159,7 @@ async def return_without_daemon(host: HostServices, settings: Settings, *, resum
             await way_back.run_hooks(record, settings)
             if record.state.intent.action and record.state.boot_id == host.boot_id:
                 with contextlib.suppress(ApiError):  # docs/reboots.md says how to free it by hand
-                    await until_deadline(now() + 5, Slots(adapters.client).give_back(lambda: True))
+                    await until_deadline(now() + 5, adapters.slots.give_back(lambda: True))
         has_joined = adapters.layout.kubeconfig
         if has_joined and not await until_deadline(now() + API_WAIT, way_back.restore_node()):
             hint = "If the node is still cordoned, run 'kubectl uncordon' for it."

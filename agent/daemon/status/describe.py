@@ -23,7 +23,7 @@ def not_running(settings: Settings, cgroup_version: int, settings_problem: str =
 
 
 def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Status:
-    """`base` is what `not_running` gives."""
+    """Fill in `base`, which comes from `not_running`, with the daemon's live state."""
     watcher, inventory, slots = parts.watcher, parts.inventory, parts.slots
     status = replace(
         base,

@@ -7,26 +7,18 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from agent.core.record import Outcome, Record, Result
 from agent.core.status import State, Status
-from agent.host.files import Writer, write_atomically
-from agent.host.paths import Paths
+from agent.daemon.services import HostServices
 
 _COLLECTORS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
 _COVERED = (State.PROTECTED, State.DRAINING, State.DRAINED)
 
 
-class Metrics:
-    def __init__(self, paths: Paths, writer: Writer) -> None:
-        self._paths, self._writer = paths, writer
-        self._written: tuple[Path, bytes] | None = None
-
-    def publish(self, configured: str | None, status: Status, last: Record | None) -> None:
-        """Writes only when something has changed."""
-        folder = next(filter(Path.is_dir, map(self._paths, _COLLECTORS)), self._paths.run)
-        file = Path(configured) if configured else folder / "nodegrace.prom"
-        data = generate_latest(_gauges(status, last))
-        if (file, data) != self._written or file in self._writer.failed:
-            self._written = file, data
-            self._writer.submit(file, lambda: write_atomically(file, data))
+def publish_metrics(
+    host: HostServices, configured: str | None, status: Status, last: Record | None
+) -> None:
+    folder = next(filter(Path.is_dir, map(host.paths, _COLLECTORS)), host.paths.run)
+    file = Path(configured) if configured else folder / "nodegrace.prom"
+    host.writer.save(file, generate_latest(_gauges(status, last)))
 
 
 def _gauges(status: Status, last: Record | None) -> CollectorRegistry:

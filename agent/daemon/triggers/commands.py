@@ -9,7 +9,6 @@ from agent.daemon.requests.obstacles import Obstacle, Obstacles
 from agent.daemon.requests.sequence import Parts
 from agent.daemon.returning.readiness import not_ready
 from agent.host.systemd.agent_interface import RESUME_WAIT
-from agent.host.systemd.logind import Logind
 from agent.kube.slots import NoLockError
 from agent.system.waiting import now, result_by
 
@@ -31,7 +30,7 @@ class Commands:
         self._expected: _Expected | None = None
 
     def request_for_shutdown(self) -> Request:
-        """For logind's signal, which may be the answer to `reboot --now`."""
+        """Make the request for logind's signal, with the options of any `reboot` behind it."""
         expected, self._expected = self._expected, None
         limit, intent = self._parts.watcher.limit, Intent()
         if expected and now() <= expected.until:
@@ -104,8 +103,8 @@ class Commands:
 
         Raises NoLockError if the reboot needs a slot and the cluster has no lock.
         """
-        parts, drain, logind = self._parts, self._coordinator.active, Logind(self._parts.host.bus)
-        obstacles = Obstacles(parts.keeper.current, logind, in_place=intent.in_place)
+        parts, drain = self._parts, self._coordinator.active
+        obstacles = Obstacles(parts.keeper.current, parts.host.logind, in_place=intent.in_place)
         try:
             if drain and drain.stops_all_pods:
                 rivals = await parts.slots.take(obstacles.slots) if obstacles.slots else []

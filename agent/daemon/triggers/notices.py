@@ -26,7 +26,7 @@ class NoticeWatcher:
         self._keeper, self._way_back, self._coordinator = parts.keeper, parts.way_back, coordinator
         self._found: dict[Reader, list[Notice] | None] = {}  # None until it has answered
         self._unsure_until = now() + parts.keeper.current.wanted + MARGIN + LINGER
-        # For each notice and urgency, how often root had resumed by then. A later resume wins.
+        # This holds root's count of resumes when each notice was acted on. A later resume wins.
         self._acted_on: dict[tuple[Notice | None, bool], int] = {}
 
     async def follow(self, sources: dict[str, str]) -> None:
@@ -76,7 +76,7 @@ class NoticeWatcher:
         key, last = (notice, urgent), coordinator.last
         overruled = self._acted_on.get(key, coordinator.resumes) != coordinator.resumes
         wanted = settings.enabled and (urgent or settings.evict) and not overruled
-        # If its own drain has failed, another would only fail too.
+        # A notice is acted on again only if another request displaced it, not if its drain failed.
         displaced = key not in self._acted_on or (last and last.state.trigger is not Trigger.NOTICE)
         self._way_back.notice_stands = bool(notice and wanted and displaced)
         if not (notice and self._way_back.notice_stands):

@@ -29,46 +29,47 @@ class Store:
         self._settings = folder / "settings.json"
         self._reports = folder / "reports"
         self._writer = writer
-        self._on_disk: dict[Path, object] = {}
 
     def load_pods(self) -> list[Pod] | None:
-        return self._load(self._pods, "pods", list[Pod])
+        return _read(self._pods, "pods", list[Pod])
 
     def save_pods(self, pods: Iterable[Pod], labels: frozenset[str]) -> None:
         """Keeps only what the plan uses, so that other changes cost no write."""
         trimmed = [
             replace(
-                pod, status=PodStatus(), labels={k: pod.labels[k] for k in labels & {*pod.labels}}
+                pod, status=PodStatus(), labels={k: v for k, v in pod.labels.items() if k in labels}
             )
             for pod in sorted(pods, key=lambda pod: pod.uid)
             if not pod.status.finished
         ]
-        self._save(self._pods, "pods", trimmed, 0o600)
+        self._writer.save(self._pods, encode({"pods": trimmed}), 0o600)
 
     def load_layout(self) -> Layout | None:
-        return self._load(self._layout, "layout", Layout)
+        return _read(self._layout, "layout", Layout)
 
     def save_layout(self, layout: Layout) -> None:
         has_password = "@" in layout.https_proxy
-        self._save(self._layout, "layout", layout, 0o600 if has_password else 0o644)
+        self._writer.save(
+            self._layout, encode({"layout": layout}), 0o600 if has_password else 0o644
+        )
 
     def load_settings(self) -> Settings | None:
         """The last good settings that the agent read. None also if they cannot be read."""
         with contextlib.suppress(NodegraceError):
-            return self._load(self._settings, "settings", Settings)
+            return _read(self._settings, "settings", Settings)
         return None
 
     def save_settings(self, settings: Settings) -> None:
-        self._save(self._settings, "settings", settings, 0o644)
+        self._writer.save(self._settings, encode({"settings": settings}))
 
     def load_last_report(self) -> Record | None:
-        """None also if it cannot be read."""
+        """Return None if there is no report, or if the last one cannot be read."""
         with contextlib.suppress(HostError):
             return self.load_report(max(self.report_numbers(), default=0))
         return None
 
     def report_numbers(self) -> list[int]:
-        """Newest first."""
+        """Return the numbers of the saved reports, newest first."""
         names = (file.stem for file in self._reports.glob("*.json"))
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
@@ -87,15 +88,6 @@ class Store:
 
     def _report(self, number: int) -> Path:
         return self._reports / f"{number:06}.json"
-
-    def _load(self, file: Path, key: str, kind: type[T]) -> T | None:
-        self._on_disk[file] = value = _read(file, key, kind)
-        return value
-
-    def _save(self, file: Path, key: str, value: object, mode: int) -> None:
-        if self._on_disk.get(file) != value or file in self._writer.failed:
-            self._on_disk[file] = value
-            self._writer.submit(file, lambda: write_atomically(file, encode({key: value}), mode))
 
 
 def _read(file: Path, key: str, kind: type[T]) -> T | None:

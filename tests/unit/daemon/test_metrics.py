@@ -4,8 +4,8 @@ import pytest
 
 from agent.core.record import Outcome
 from agent.core.status import State, Status
-from agent.daemon.status.metrics import Metrics
-from agent.host.files import Writer
+from agent.daemon.services import HostServices
+from agent.daemon.status.metrics import publish_metrics
 from agent.host.paths import Paths
 from tests.unit.samples import entry, record
 
@@ -15,12 +15,11 @@ FILE = "run/nodegrace/nodegrace.prom"
 
 @pytest.fixture
 def publish(tmp_path):
-    writer = Writer()
-    metrics = Metrics(Paths(tmp_path), writer)
+    host = HostServices(Paths(tmp_path))
 
     async def run(status=STATUS, last=None, configured=None):
-        metrics.publish(configured, status, last)
-        await writer.flush(30)
+        publish_metrics(host, configured, status, last)
+        await host.writer.flush(30)
 
     return run
 

@@ -15,8 +15,10 @@ from agent.core.errors import SettingsError
 from agent.daemon import main
 from agent.daemon.node.adapters import Adapters
 from agent.host.store.progress import Progress
+from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
 from agent.kube.cluster import Cluster
+from agent.kube.slots import Slots
 from tests.unit.simulation.api import Watch
 from tests.unit.simulation.host import Bus
 from tests.unit.simulation.kubelet import KubeletAdapter
@@ -47,7 +49,7 @@ def simulated_host():
     """Replace what the daemon reaches other than through the services that it is handed."""
     replacements = {
         "agent.daemon.main.Inventory": lambda *_: _unit().inventory,
-        "agent.daemon.main.Metrics": lambda *_: SimpleNamespace(publish=_unit().publish),
+        "agent.daemon.main.publish_metrics": lambda _, *shown: _unit().publish(*shown),
         "agent.daemon.main.cgroup_version": lambda _: 2,
         "agent.daemon.main.is_flagged": lambda _: False,
         "agent.daemon.main.return_without_daemon": _nothing_async,
@@ -175,8 +177,9 @@ class AgentUnit:
         self.bus = Bus(host)
         services = SimpleNamespace(paths=paths, boot_id=host.boot_id, bus=self.bus, hooks=host)
         services.store, services.systemd = host.store, Systemd(self.bus, paths)
+        services.logind = Logind(self.bus)
         services.progress = Progress(self.folder, host.store)
-        services.writer = SimpleNamespace(flush=_nothing_async, failed=set())
+        services.writer = SimpleNamespace(flush=_nothing_async)
         services.log = SimpleNamespace(
             flush=_nothing_async, keep_sending=_forever, repeat_to=_nothing
         )
@@ -200,6 +203,7 @@ class AgentUnit:
         adapters = SimpleNamespace(
             client=self._api,
             cluster=Cluster(self._api),
+            slots=Slots(self._api),
             why_unreachable=self._api.why_unreachable,
             api_inside_kubelet=lambda: self._world.scenario.one_unit,
             api_relay=_nothing,
