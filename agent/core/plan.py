@@ -13,7 +13,7 @@ from agent.core.roles import ETCD, Role
 from agent.core.settings import BY_PRIORITY, Band, Settings
 
 LONG_FLOOR, SHORT_FLOOR = 10.0, 3.0
-_DEEPEST = 2  # a longer chain of pods that own each other must not mint more steps
+_DEEPEST = 2  # pods that own each other add at most this many steps, however long the chain
 _RANKED_TITLES = {
     (Role.STORAGE, roles.GATEWAY): "storage gateways",
     (Role.STORAGE, roles.ON_VOLUMES): "storage pods with volumes",
@@ -37,7 +37,7 @@ class Step:
     pods: tuple[Pod, ...]
     to_evict: frozenset[str]  # UIDs
     most: float  # the band's time, shrunk to fit
-    guarantee: float
+    guarantee: float  # what it gets however long the earlier steps take
 
     def method(self, pod: Pod) -> Method:
         return Method.EVICT if pod.uid in self.to_evict else Method.STOP
@@ -51,7 +51,7 @@ class Step:
 @dataclass(frozen=True)
 class Plan:
     steps: tuple[Step, ...]
-    total: float  # for grace periods
+    total: float  # the seconds that all the grace periods share
     available: float  # the total and the margin
     scale: float  # below 1 when the plan was shrunk
 
@@ -70,7 +70,7 @@ class Plan:
 
 
 class _Place(NamedTuple):
-    """Sorts into stopping order."""
+    """A step's position in the plan. Sorting places gives the stopping order."""
 
     critical: bool
     after_evictions: bool
@@ -90,7 +90,7 @@ def make_plan(
     limit: float | None = None,
     in_place: Collection[str] = (),
 ) -> Plan:
-    """`limit` is what logind or the caller allows. The UIDs in `in_place` are never evicted."""
+    """Plan for at most `limit` seconds. The pods whose UIDs are in `in_place` are not evicted."""
     available = settings.wanted if limit is None else max(0, min(limit, settings.wanted))
     scale = available / settings.wanted
     groups: dict[_Place, list[Pod]] = defaultdict(list)
@@ -135,7 +135,7 @@ def _place(pod: Pod, settings: Settings, by_uid: dict[str, Pod], hops: int = _DE
     if not (hops and owner and (owner.namespace, owner.critical) == (pod.namespace, pod.critical)):
         return own
     owners = _place(owner, settings, by_uid, hops - 1)
-    # Any tenant can name an owner, so that must not lead into a step that it could not claim.
+    # Any tenant can name an owner, so an untrusted pod follows only a workload into its step.
     if owners.role is not Role.WORKLOAD and not roles.is_trusted(pod, settings.trusted_namespaces):
         return own
     return max(own, owners._replace(depth=owners.depth + 1))
@@ -157,7 +157,7 @@ def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
 
 
 def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settings:
-    """With each band long enough for every one of its steps to take its longest grace."""
+    """Lengthen each band until every one of its steps can take its longest grace."""
     needs = dict.fromkeys(settings.bands, 0.0)
     steps = make_plan(pods, settings).steps
     for step in steps:

@@ -72,10 +72,10 @@ class DrainState:
     started: float  # since the epoch
     started_at: float
     available: float
-    number: int = 0  # orders the reports, as a wall clock may not
+    number: int = 0  # it orders the reports, since a wall clock can go backwards
     result: Result = Result.RUNNING
     ended_at: float | None = None
-    spent: float = 0  # of the plan's total; latency is not in it
+    spent: float = 0  # the seconds of the plan's total that are used up, without latency
     pre_hooks_started: bool = False
     post_hooks_started: bool = False
     kubelet_stopped_at: float | None = None
@@ -83,7 +83,7 @@ class DrainState:
     unmounted: bool = False  # the agent unmounted a volume without the kubelet's knowledge
     phase: Phase = Phase.ANNOUNCING
     shortened_at: float = 0  # when a second request last brought the deadline forward
-    shortened_limit: float = 0  # the limit that the plan is made for since then
+    shortened_limit: float = 0  # the plan's limit from `shortened_at` on
     intent: Intent = field(default_factory=Intent)
     shutdown_asked: bool = False  # the agent has asked logind for the intent's action
     gave_up: str = ""  # why the request ended without doing what it was for
@@ -128,12 +128,12 @@ class DrainState:
 
     @property
     def deadline_at(self) -> float:
-        """When its pods must have stopped, at any cost."""
+        """When the pods must have stopped. A drain that keeps budgets has no such moment."""
         return self.started_at + (_NO_HURRY if self.policy.keeps_budgets else self.available)
 
     @property
     def plan_limit(self) -> float:
-        """The limit to make the plan for."""
+        """The seconds that the plan has to fit in, which a second request can shorten."""
         if self.policy.keeps_budgets:
             return _NO_HURRY
         return self.shortened_limit if self.shortened_at else self.available
@@ -144,7 +144,7 @@ class DrainState:
         self.phase = phase
 
     def begin_return(self, unfinished: Result, at: float | None = None) -> None:
-        """`unfinished` becomes the result of a drain that was still running."""
+        """Start to put the node back. A drain that was running gets the result `unfinished`."""
         if self.result is Result.RUNNING:
             self.result, self.ended_at = unfinished, at
         if not self.is_over:
@@ -174,9 +174,9 @@ class PodEntry:
     remark: str = ""  # what went wrong, if no other field says it
     deleted: bool = False  # the API server has accepted its eviction or deletion
     volumes: list[str] = field(default_factory=list)  # as `volumesInUse` names them
-    hooked: list[str] = field(default_factory=list)  # container IDs
-    signalled: list[str] = field(default_factory=list)  # by the agent itself
-    containers: list[str] = field(default_factory=list)  # every one that was seen running
+    hooked: list[str] = field(default_factory=list)  # containers whose preStop hook has begun
+    signalled: list[str] = field(default_factory=list)  # containers that the agent signalled
+    containers: list[str] = field(default_factory=list)  # IDs of all that were seen running
     # The runtime may have signalled it, and only the runtime can tell. So further signals go
     # through the runtime, which sends a container its stop signal only once.
     may_be_signalled: bool = False

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from agent.core.plan import LONG_FLOOR, Plan, Step
 from agent.core.record import DrainState
 
-# Each of these comes out of the margin, and shrinks with it.
+# These come out of the margin on top of the pods' total, and shrink with the plan.
 RELEASE = 3.0  # for the last kills to work, and for the report and the log
 LATENESS = 7.0  # how far latency may carry one step past its end
-SPARE = 5.0  # what a wait between steps must leave to the later steps' latency
+SPARE = 5.0  # a wait between steps leaves this much for the later steps' latency
 FREE_WAIT = 3.0  # a wait this long at a step's start is charged to the margin, not to a grace
 
-KUBELET_TURN = 2.0  # the least in which the kubelet can hear of something and act on it
+KUBELET_TURN = 2.0  # the kubelet needs at least this long to hear of a change and act on it
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Window:
     """One step's share of the time."""
 
     opened_at: float
-    left: float  # for grace periods and deliberate waits
+    left: float  # the step's seconds for grace periods and deliberate waits
     kill_at: float  # whatever still runs then is killed
     closes_at: float  # nothing is waited for beyond this
     used: float = 0  # of `left`; the rest of the step's duration was latency
@@ -34,7 +34,7 @@ class Window:
         return self.kill_at - at < KUBELET_TURN
 
     def latest_start(self, grace: int, afterwards: float = 0) -> float:
-        """When a pod must be signalled, to have its grace and so many seconds after it."""
+        """The last moment to signal a pod, if its grace and `afterwards` are to fit the step."""
         spare = max(self.left - grace - afterwards, FREE_WAIT)
         return min(self.opened_at + spare, self.kill_at - grace - 2)
 
@@ -78,7 +78,7 @@ class Timetable:
         return Window(opened_at, left, kill_at, min(kill_at + self._dying, self.phases_end_at))
 
     def slack_until(self, pending: Sequence[Step]) -> float:
-        """When a wait before these steps must end, to cost them nothing."""
+        """The moment by which a wait before these steps must end, if it is to cost them nothing."""
         return self._latest_start(pending) - SPARE * self.plan.scale
 
     @property

@@ -40,12 +40,12 @@ class ApiAccess:
         self._in_flight: set[asyncio.Task[Any]] = set()
         self._heard_at = now()
         self._updates = BackgroundTasks()
-        self._monitors = BackgroundTasks()
-        self._listening = self._closed = False
+        self.readers = BackgroundTasks()  # unlike the updates, these are never flushed
+        self._listening: asyncio.Task[object] | None = None
         self._complained: set[str] = set()
         self._is_lost, self._is_back = asyncio.Event(), asyncio.Event()
         self._is_back.set()
-        self.lost: str | None = None  # the reason, for as long as it lasts
+        self.lost: str | None = None  # why the server counts as lost, for as long as it does
 
     async def call(self, request: Request[T]) -> T:
         """Tries again after throttling, a server error or a failed connection.
@@ -73,7 +73,7 @@ class ApiAccess:
             await asyncio.sleep(pause)
 
     async def attempt(self, what: str, request: Request[object]) -> bool:
-        """For a request whose failure is worth one warning a drain. False if the server is lost."""
+        """Call, and warn once a drain if `what` fails. Return False only if the server is lost."""
         try:
             await self.call(request)
         except ApiUnreachableError:
@@ -86,10 +86,10 @@ class ApiAccess:
         return True
 
     def update(self, what: str, request: Request[object]) -> asyncio.Task[object]:
-        """An `attempt` in the background. If the server is lost, it is sent once that is back."""
+        """Make an `attempt` in the background, and make it again when a lost server is back."""
 
         async def send() -> None:
-            while not await self.attempt(what, request) and not self._closed:
+            while not await self.attempt(what, request):
                 await self._is_back.wait()
 
         return self._updates.start(what, send())
@@ -108,16 +108,15 @@ class ApiAccess:
             await first_done(self._updates.finish(until, self._silence + 1), self.until_lost())
 
     def warn_of_unsent(self) -> None:
-        """A lost server has had its own warning."""
+        """Warn of the updates that were never sent, unless a lost server already explains them."""
         if not self.lost and (unsent := Counter(self._updates.names)):
             listed = ", ".join(f"{what} ({number})" for what, number in sorted(unsent.items()))
             log.warning(f"There was no time left to {listed}", kind=Kind.DEGRADED)
 
     async def close(self, reason: str) -> None:
-        """For good: nothing more is sent."""
-        self._closed = True
+        """Cancel every request, and send no more for the rest of the drain."""
         self._set_lost(self.lost or reason)
-        await asyncio.gather(self._updates.close(), self._monitors.close())
+        await asyncio.gather(self._updates.close(), self.readers.close())
 
     async def _send(self, request: Request[T]) -> T:
         if self.lost:
@@ -126,9 +125,8 @@ class ApiAccess:
             self._heard_at = now()
         task = asyncio.create_task(request())
         self._in_flight.add(task)
-        if not self._listening:
-            self._listening = True
-            self._monitors.start("listen for the API server", self._notice_silence())
+        if not self._listening or self._listening.done():
+            self._listening = self.readers.start("notice a silent server", self._notice_silence())
         try:
             await asyncio.wait([task])
             if task.cancelled():
@@ -145,7 +143,7 @@ class ApiAccess:
         if not self.lost:
             log.warning(f"Going on without the API server: {reason}", kind=Kind.API_LOST)
             self._set_lost(reason)
-            self._monitors.start("look for the API server", self._notice_return())
+            self.readers.start("look for the API server", self._notice_return())
 
     def _set_lost(self, reason: str) -> None:
         self.lost = reason
@@ -156,20 +154,17 @@ class ApiAccess:
 
     async def _notice_silence(self) -> None:
         probe = None
-        try:
-            while self._in_flight and not self.lost:
-                await asyncio.sleep(_TICK)
-                if not self._in_flight or (quiet := now() - self._heard_at) < _TICK:
-                    continue
-                if reason := await self._ports.why_unreachable():
-                    self._lose(reason)
-                elif now() - self._heard_at >= self._silence:
-                    self._lose(f"it has not answered for {seconds(self._silence)}")
-                elif quiet > self._silence / 4 and (not probe or probe.done()):
-                    # One request can be slow on a healthy server, behind a webhook for instance.
-                    probe = self._monitors.start("probe the API server", self._probe())
-        finally:
-            self._listening = False
+        while self._in_flight and not self.lost:
+            await asyncio.sleep(_TICK)
+            if not self._in_flight or (quiet := now() - self._heard_at) < _TICK:
+                continue
+            if reason := await self._ports.why_unreachable():
+                self._lose(reason)
+            elif now() - self._heard_at >= self._silence:
+                self._lose(f"it has not answered for {seconds(self._silence)}")
+            elif quiet > self._silence / 4 and (not probe or probe.done()):
+                # One request can be slow on a healthy server, behind a webhook for instance.
+                probe = self.readers.start("probe the API server", self._probe())
 
     async def _probe(self) -> None:
         with contextlib.suppress(ApiError):

@@ -1,6 +1,5 @@
 """What the parts of one drain share, and what the parts of one pod's termination share."""
 
-import asyncio
 import enum
 import functools
 import time
@@ -42,7 +41,7 @@ class Drain:
         self.replacements = Replacements(self.api, ports.cluster)
         self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
-        self.step_message = ""  # the last that was logged
+        self.step_message = ""  # the last step that the log announced
         self.runtime_warning = WarnOnce()
         self.retries = EvictionRetries()
         # By the UID on the node. A pod has none until a step is done with it.
@@ -80,7 +79,7 @@ class Drain:
         try:
             await self.api.close("the drain is over")
         finally:
-            await asyncio.gather(self.background.close(), self.replacements.close())
+            await self.background.close()
 
 
 @dataclass(frozen=True)

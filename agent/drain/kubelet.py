@@ -35,7 +35,7 @@ class KubeletOwner:
         return self._kubelet.can_pause()
 
     async def pause(self) -> bool:
-        """Whether it is now paused. If not, call `end_pause`."""
+        """Return whether the kubelet is now paused. If not, the caller must call `end_pause`."""
         self._record.state.restart_kubelet = True
         self._progress.note(self._record)
         with contextlib.suppress(HostError):
@@ -44,7 +44,7 @@ class KubeletOwner:
         return False
 
     def end_pause(self) -> None:
-        """End the moving phase, if that is the phase."""
+        """Let the kubelet go on, if the moving phase has paused it."""
         if self._record.state.phase is Phase.MOVING:
             self._unpause()
             self._record.state.enter(Phase.EVICTING)
@@ -61,7 +61,7 @@ class KubeletOwner:
                 message = "Found no kubelet to stop, and could not ask systemd for one"
                 log.warning(message, kind=Kind.DEGRADED)
                 return
-        # After a crash the agent finds a pause by looking, but a stop only by this record.
+        # A restarted agent can see a pause, but only this record would tell it to undo a stop.
         only_pause = not self._progress.note(self._record) and not state.shutting_down
         try:
             log.info(await self._kubelet.stop(only_pause=only_pause), kind=Kind.KUBELET_STOPPED)
@@ -70,7 +70,7 @@ class KubeletOwner:
             log.warning(message, kind=Kind.DEGRADED)
 
     async def keep_stopped(self) -> None:
-        """Runs until it is cancelled."""
+        """Stop the kubelet again whenever something starts it. Runs until it is cancelled."""
         interval = LOOK_EVERY
         while True:
             await asyncio.sleep(interval)
@@ -78,7 +78,7 @@ class KubeletOwner:
                 log.warning("The kubelet runs again, so stopping it again", kind=Kind.DEGRADED)
                 self._record.state.restart_kubelet = True
                 await self.stop()
-                # One that cannot be stopped must not fill the log.
+                # A kubelet that cannot be stopped must not fill the log.
                 interval *= 2 if self._kubelet.observe() is KubeletState.RUNNING else 1
 
     async def start(self) -> None:
@@ -117,9 +117,9 @@ class KubeletPause:
         self._drain_task = asyncio.current_task()
         self._holders: set[str] = set()
         self._changing = asyncio.Lock()
-        self._over = asyncio.Event()
+        self.over = asyncio.Event()
         if not self.active:
-            self._over.set()
+            self.over.set()
 
     @property
     def active(self) -> bool:
@@ -129,11 +129,11 @@ class KubeletPause:
         return self.active and holder in self._holders
 
     async def hold(self, holders: Iterable[str]) -> bool:
-        """Whether the kubelet is now paused."""
+        """Pause the kubelet until these pods release it. Return whether it is now paused."""
         async with self._changing:
             self._holders.update(holders)
             if not self.active and self._holders and self._kubelet.can_pause():
-                self._over.clear()
+                self.over.clear()
                 self._record.state.enter(Phase.MOVING)
                 if not await self._kubelet.pause():
                     self.end()
@@ -146,18 +146,15 @@ class KubeletPause:
         if not self._holders:
             self.end()
 
-    async def until_over(self) -> None:
-        await self._over.wait()
-
     def end(self) -> None:
         if self.active and not (self._drain_task and self._drain_task.cancelling()):
             self._kubelet.end_pause()
             self._holders.clear()
-            self._over.set()
+            self.over.set()
 
     def leave_paused(self) -> None:
         """Leave the kubelet paused, for the next phase to stop."""
         self._holders.clear()
         self._record.state.enter(Phase.EVICTING)
         self._progress.note(self._record)
-        self._over.set()
+        self.over.set()

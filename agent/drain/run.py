@@ -36,9 +36,9 @@ async def run_drain(drain: Drain, kubelet: KubeletOwner) -> None:
 
 
 async def _keep_node_ready(drain: Drain) -> None:
-    """Once the Node is not Ready, all its pods leave their Services. Runs until cancelled."""
+    """Renew the Lease until cancelled, since a NotReady Node's pods leave their Services."""
     while True:
-        if drain.state.restart_kubelet and not drain.api.lost:  # it is paused or stopped
+        if drain.state.restart_kubelet and not drain.api.lost:  # the kubelet is paused or stopped
             await drain.api.attempt("renew the node's Lease", drain.ports.cluster.renew_lease)
         await asyncio.sleep(LEASE_EVERY)
 
@@ -142,7 +142,7 @@ class _Phases:
         drain.api.warn_of_unsent()
 
     def _mark_node(self) -> asyncio.Task[object]:
-        """It is done in any phase, since an earlier process may have died before it could."""
+        """Cordon the node in any phase, since an earlier process may have died before it could."""
         drain, cluster, settings = self._drain, self._drain.ports.cluster, self._drain.settings
         state = self._state
         why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"

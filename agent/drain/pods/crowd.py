@@ -18,7 +18,7 @@ from agent.drain.replacements.waiting import latest_start
 from agent.system.events import log
 from agent.system.waiting import cancel_all, now, until_deadline
 
-CROWD = 16  # more pods than this
+CROWD = 16  # it takes more pods than this to make a crowd
 PAUSE = 6.0  # the least time for its evictions, which is charged to the margin and not to a grace
 LONGEST_GRACE = 30  # a pod with more could not afford to wait for those that need the kubelet
 SOME_WAIT = 10.0  # enough for a replacement whose image is at hand
@@ -47,7 +47,7 @@ def _needs_kubelet(task: PodTermination) -> bool:
 
 
 async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> bool:
-    """Whether the kubelet stays paused, so that the in-place phase has to stop the crowd."""
+    """Evict with the kubelet paused. Return whether the in-place phase is to stop the crowd."""
     if drain.api.lost or not await drain.pause.hold([task.entry.uid for task in crowd]):
         return False
     for task in crowd:
@@ -70,7 +70,7 @@ async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> b
 
 
 async def _evict_all(drain: Drain, crowd: Sequence[PodTermination]) -> str | None:
-    """Ends at the first refusal, and says what it was.
+    """Evict the pods up to the first refusal, and return that refusal if there is one.
 
     A timeout is not a refusal. It shows a busy node, on which the kubelet would be at its worst,
     so the in-place phase sends the evictions that are left.

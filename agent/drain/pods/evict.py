@@ -1,7 +1,6 @@
 """Evict a pod within its disruption budget, and see that the kubelet really ends it."""
 
 import asyncio
-import enum
 
 from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
 from agent.core.phases import Phase
@@ -23,12 +22,6 @@ from agent.system.waiting import first_done, now, sleep_until, until_deadline
 _WATCH_LAG = 1.0
 _SLOW_ANSWER = 6.0  # within a step's allowance for latency, so that it costs the pod no grace
 _MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer exists
-
-
-class _Ending(enum.Enum):
-    BY_KUBELET = enum.auto()
-    KUBELET_NEVER_HEARD = enum.auto()
-    OVERDUE = enum.auto()
 
 
 async def evict_through_kubelet(task: PodTermination) -> bool:
@@ -53,12 +46,17 @@ async def evict_through_kubelet(task: PodTermination) -> bool:
     if was_paused and drain.state.stops_all_pods and drain.api.lost:
         return False  # the kubelet may never hear of the eviction
     task.begin("evicted")
-    ending = await first_done(_ended_by_kubelet(task), _never_heard(task), _overdue(task))
-    if ending is _Ending.OVERDUE:
+    due_at = (task.entry.began_at or now()) + task.entry.grace + AFTER_HOOK
+    overdue = sleep_until(min(due_at, task.window.kill_at - 1))
+    try:
+        ended = await first_done(_ended_by_kubelet(task), _raise_if_unheard(task), overdue)
+    except ApiError:
+        return False  # the kubelet has not heard of the eviction
+    if not ended:
         # The runtime signals a container only once, so taking over early does no harm.
         task.entry.kubelet_overdue = True
         await terminate(task, now(), hooks=False)
-    return ending is not _Ending.KUBELET_NEVER_HEARD
+    return True
 
 
 async def evict_and_stop_in_place(task: PodTermination) -> bool:
@@ -81,7 +79,7 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
 
 
 async def send_eviction(task: PodTermination) -> None:
-    """One request, with no waiting for a budget."""
+    """Ask for the eviction once, without waiting for a budget."""
     cluster = task.drain.ports.cluster
     await _send_deletion(task, lambda: cluster.evict(task.pod, task.entry.grace))
 
@@ -97,7 +95,7 @@ async def _send_deletion(task: PodTermination, request: Request[None]) -> None:
 
 
 async def _try_to_evict(task: PodTermination) -> bool:
-    """Whether the pod's deletion was accepted. Without `--all`, a failure is raised."""
+    """Return whether the deletion was accepted. A drain that only evicts raises instead."""
     drain, window, entry = task.drain, task.window, task.entry
     if task.pod.persistent and not entry.volumes:
         entry.volumes = drain.ports.volumes.attachments(task.pod)
@@ -113,7 +111,7 @@ async def _try_to_evict(task: PodTermination) -> bool:
     except ApiError as error:
         if not drain.state.stops_all_pods:
             raise
-        if not drain.api.lost:  # or else it is tried again in the next phase
+        if not drain.api.lost:  # if the server is lost, the next phase tries again
             task.warn(Kind.DEGRADED, f"could not be evicted, so it stops in place: {error}")
             entry.method = Method.STOP
             task.save()
@@ -145,7 +143,7 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
 
 
 async def _evict_patiently(task: PodTermination, patience_at: float) -> EvictionRefusedError | None:
-    """Returns the refusal that still stands at `patience_at`, if one does."""
+    """Keep trying to evict. Return the refusal that still stands at `patience_at`, if any."""
     window, entry, retries = task.window, task.entry, task.drain.retries
     source = ""
     while not task.is_going():
@@ -183,26 +181,17 @@ async def _offer_eviction(task: PodTermination) -> None:
     await send_eviction(task)
 
 
-async def _ended_by_kubelet(task: PodTermination) -> _Ending:
+async def _ended_by_kubelet(task: PodTermination) -> bool:
     while containers := await running(task):
         await all_exited(task, containers)
-    return _Ending.BY_KUBELET
+    return True
 
 
-async def _never_heard(task: PodTermination) -> _Ending:
-    """Ends if the API is lost before our watch shows the deletion: the kubelet's will not have."""
+async def _raise_if_unheard(task: PodTermination) -> None:
+    """Raise ApiError if the server is lost before a watch has shown the pod's deletion."""
     if task.drain.state.stops_all_pods and not task.is_going():
-        try:
-            await task.drain.api.call(lambda: _seen_going(task))
-        except ApiError:
-            return _Ending.KUBELET_NEVER_HEARD
-    return await asyncio.Future[_Ending]()  # nothing ever completes it
-
-
-async def _overdue(task: PodTermination) -> _Ending:
-    due_at = (task.entry.began_at or now()) + task.entry.grace + AFTER_HOOK
-    await sleep_until(min(due_at, task.window.kill_at - 1))
-    return _Ending.OVERDUE
+        await task.drain.api.call(lambda: _seen_going(task))
+    await asyncio.Future()  # nothing ever completes it
 
 
 async def _seen_going(task: PodTermination) -> None:

@@ -22,7 +22,7 @@ _NODE_POLL = 0.5
 
 
 async def unmount_volumes(task: PodTermination) -> bool:
-    """False leaves it to the in-place phase. If it fails, the pod is named and the step goes on."""
+    """Return False to leave this to the in-place phase. A stuck volume only gets a warning."""
     drain, window, volumes = task.drain, task.window, task.drain.ports.volumes
     if not task.pod.persistent or task.entry.volume_stuck:
         return True
@@ -105,7 +105,7 @@ async def _unreported(
 
 
 def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
-    """With the kubelet stopped, nothing else would. A StatefulSet's successor waits for this."""
+    """Remove it in the stopped kubelet's place, since a StatefulSet's successor waits for that."""
     pod = drain.ports.watch.pods.get(entry.uid)
     stopped = entry.ended_at and entry.outcome is not Outcome.UNKNOWN and not entry.volume_stuck
     if not (pod and entry.deleted and stopped) or pod.migrates:

@@ -14,7 +14,7 @@ from agent.system.events import Kind
 from agent.system.waiting import first_done, now, until_deadline
 
 AFTER_HOOK = 2.0  # the least that the kubelet leaves between a hook's end and the kill
-RUNTIME_LAG = 2.0  # when the runtime sends the signal, we do not know just when it does
+RUNTIME_LAG = 2.0  # a signal that goes through the runtime may arrive this much later
 NOT_READY_WAIT = 1.0
 _RETRY = 0.5
 
@@ -33,7 +33,7 @@ async def stop_in_place(task: PodTermination) -> None:
 
 
 async def running(task: PodTermination) -> list[Container]:
-    """Waits out a runtime that is restarting, for as long as the pod could have taken."""
+    """List the pod's containers. A runtime that is down is waited for during the pod's grace."""
     entry, window = task.entry, task.window
     last_try_at = min(window.opened_at + entry.grace + RUNTIME_LAG, window.kill_at)
     while True:

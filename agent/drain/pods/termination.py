@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
 
 from agent.core.errors import ContainerError, NodegraceError
 from agent.core.pods import Pod
@@ -11,14 +12,14 @@ from agent.core.text import seconds
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.pods.release import remove_evicted_object, unmount_volumes
 from agent.system.events import Kind, log
-from agent.system.waiting import now, until_deadline
+from agent.system.waiting import now, result_by, until_deadline
 
 VERDICT_WAIT = 2.0
 _BATCH = 8  # pods begun between two yields, so that the first need not wait for a thousand
 
 
-# It returns False to defer the pod to the in-place phase.
-StopMethod = Callable[[PodTermination], Awaitable[bool]]
+# A stop method returns False to defer the pod to the in-place phase.
+StopMethod = Callable[[PodTermination], Coroutine[Any, Any, bool]]
 
 
 async def terminate_all(tasks: Sequence[PodTermination], stop: StopMethod) -> None:
@@ -44,14 +45,9 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
 
 
 async def _stop_and_release(task: PodTermination, stop: StopMethod) -> Stage:
-    drain, entry, stopped = task.drain, task.entry, False
-
-    async def stop_pod() -> None:
-        nonlocal stopped
-        stopped = await stop(task)
-
+    drain, entry = task.drain, task.entry
     if entry.ended_at is None:
-        if not await until_deadline(task.window.closes_at, stop_pod()):
+        if (stopped := await result_by(task.window.closes_at, stop(task))) is None:
             return _out_of_time(drain, entry)
         if not stopped:
             return Stage.DEFERRED_TO_IN_PLACE
@@ -81,7 +77,7 @@ def give_up(drain: Drain, entry: PodEntry, reason: str, at: float | None = None)
 
 
 async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
-    """A pod can end, and leave the plan, while no agent runs. Its entry is still open then."""
+    """Close the entries of pods that ended, and so left the plan, while no agent ran."""
     coming = {pod.local_uid for pod in planned if not pod.status.finished}
     for entry in list(drain.record.pods.values()):
         if entry.ended_at is None and entry.uid not in coming:
@@ -121,7 +117,7 @@ def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -
 
 
 def confirm_presumed(drain: Drain) -> None:
-    """The process before this one may have died while it waited for the runtime's answer."""
+    """Ask the runtime about presumed outcomes, in case an earlier agent died asking."""
     for entry in drain.record.pods.values():
         if entry.ended_at and entry.presumed:
             drain.background.start("learn an exit status", _ask_runtime(drain, entry))
@@ -137,7 +133,7 @@ async def _ask_and_announce(drain: Drain, entry: PodEntry, pod: Pod) -> None:
 async def _ask_runtime(drain: Drain, entry: PodEntry) -> None:
     async def ask() -> None:
         killed = any([await drain.ports.runtime.was_killed(each) for each in entry.containers])
-        if entry.ended_at is not None:  # or it has been found running again
+        if entry.ended_at is not None:  # a pod that was found running again has no outcome yet
             entry.outcome = Outcome.KILLED if killed else Outcome.EXITED
         entry.presumed = False
         drain.save(entry)

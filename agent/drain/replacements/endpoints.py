@@ -12,14 +12,14 @@ from agent.core.services import Endpoints, Service, can_overlap, covered_service
 from agent.drain.api import ApiAccess, resend
 from agent.drain.ports import Cluster
 from agent.system.events import Kind, log
-from agent.system.waiting import BackgroundTasks, now, sleep_until, until_deadline
+from agent.system.waiting import now, sleep_until, until_deadline
 
 PROXY_LAG = 2.0  # from a change of endpoints until every node's proxy has taken it in
-FIRST_SIGN = 2.0  # with the pause and the look-ups, a cluster of one node pays under 3 s
+FIRST_SIGN = 2.0  # the wait for a sign of another node; a lone node loses under 3 s in all
 LOOKUP_WAIT = 5.0
 _POLL = 0.25
 _SURVEYED = 32  # Services whose endpoints are searched for a sign of another node
-# The others start a successor only once the old pod has gone, or are not known to do otherwise.
+# Only these controllers are known to start a successor while the old pod is still terminating.
 _REPLACE_AT_ONCE = ("ReplicaSet", "ReplicationController")
 
 
@@ -28,7 +28,6 @@ class Replacements:
 
     def __init__(self, api: ApiAccess, cluster: Cluster) -> None:
         self._api, self._cluster = api, cluster
-        self._tasks = BackgroundTasks()
         self._services: dict[str, list[Service]] = {}
         self._lookups: dict[str, asyncio.Task[object]] = {}
         self._endpoints: dict[tuple[str, str], tuple[float, Endpoints]] = {}
@@ -46,16 +45,12 @@ class Replacements:
         namespaces = sorted({pod.namespace for pod in pods if can_overlap(pod)})
         return [self._lookup(namespace) for namespace in namespaces]
 
-    async def wait_for_lookup(self, pods: Iterable[Pod], until: float) -> None:
-        if lookups := self.look_up(pods):
-            await asyncio.wait(lookups, timeout=max(0, until - now()))
-
     def services_of(self, pod: Pod) -> list[str]:
         return covered_services(pod, self._services.get(pod.namespace, ()))
 
     async def wait(self, pod: Pod, services: Sequence[str], until: float) -> Replacement:
-        """Until each of the evicted pod's Services has a ready pod on another node."""
-        survey = self._surveying or self._tasks.start("look for another node", self._survey())
+        """Wait until each of the evicted pod's Services has a ready pod on another node."""
+        survey = self._surveying or self._api.readers.start("look for another node", self._survey())
         self._surveying = survey
         sign_by, outcome = now() + FIRST_SIGN, Replacement.UNKNOWN
 
@@ -86,9 +81,6 @@ class Replacements:
             return Replacement.UNKNOWN
         return outcome
 
-    async def close(self) -> None:
-        await self._tasks.close()
-
     def _lookup(self, namespace: str) -> asyncio.Task[object]:
         async def list_services() -> None:
             self._services[namespace] = await self._cluster.services(namespace)
@@ -96,11 +88,11 @@ class Replacements:
         earlier = self._lookups.get(namespace)
         if not earlier or (earlier.done() and not earlier.cancelled() and not earlier.result()):
             attempt = self._api.attempt("list the Services", lambda: resend(list_services, 1))
-            self._lookups[namespace] = self._tasks.start("list the Services", attempt)
+            self._lookups[namespace] = self._api.readers.start("list the Services", attempt)
         return self._lookups[namespace]
 
     async def _read(self, namespace: str, name: str) -> Endpoints:
-        """The pods of one Service share each answer."""
+        """Read a Service's endpoints. Its pods share each answer, to spare the API server."""
         key = namespace, name
         async with self._reading.setdefault(key, asyncio.Lock()):
             if key not in self._endpoints or now() - self._endpoints[key][0] > _POLL / 5:

@@ -24,8 +24,8 @@ async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
         return
     # A pod that needs the whole step must not cost the others their wait.
     spare = max(drain.scale, min(map(latest_start, tasks)) - now())
-    until = now() + min(LOOKUP_WAIT * drain.scale, spare)
-    await drain.replacements.wait_for_lookup((task.pod for task in fresh), until)
+    if lookups := drain.replacements.look_up(task.pod for task in fresh):
+        await asyncio.wait(lookups, timeout=min(LOOKUP_WAIT * drain.scale, spare))
     for task in fresh:
         # A pod that somebody else has deleted may have had its signal already.
         pod = None if task.is_going() else task.current()
@@ -48,11 +48,11 @@ def has_to_wait(task: PodTermination) -> bool:
 
 
 async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
-    """Have the kubelet paused for those that have to wait, unless that would harm another pod."""
+    """Pause the kubelet for the pods that have to wait, unless that would harm another pod."""
     waiting = [task.entry.uid for task in tasks if has_to_wait(task)]
 
     def is_stopping(entry: PodEntry) -> bool:
-        # One that has ended may still need the kubelet to unmount its volumes.
+        # A pod that has ended may still need the kubelet to unmount its volumes.
         pod = drain.ports.watch.pods.get(entry.uid)
         busy = entry.ended_at is None or (entry.volumes and pod and not pod.status.finished)
         return bool(entry.began_at and busy and not drain.is_finished_with(entry.uid))
@@ -64,7 +64,7 @@ async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
 
 
 async def pause_for_movers(drain: Drain, tasks: Sequence[PodTermination]) -> None:
-    """Before a step's evictions. The pause of a crowd, or of a crashed agent, passes to them."""
+    """Pause the kubelet, or keep an earlier pause, for only the pods that have to wait."""
     await hold_kubelet(drain, tasks)
     for task in tasks:
         if not has_to_wait(task):
@@ -72,7 +72,7 @@ async def pause_for_movers(drain: Drain, tasks: Sequence[PodTermination]) -> Non
 
 
 async def wait_for_replacement(task: PodTermination) -> None:
-    """For a pod that has been evicted, if the kubelet cannot have heard of it."""
+    """Leave an evicted pod serving. The kubelet must not have heard of the eviction yet."""
     drain, entry, window = task.drain, task.entry, task.window
     if not has_to_wait(task):
         return
@@ -102,10 +102,10 @@ async def wait_for_replacement(task: PodTermination) -> None:
 
 
 async def wait_out_pause(task: PodTermination) -> bool:
-    """Whether the kubelet runs. If not, the pod cannot afford to wait for it any longer."""
+    """Wait for a pause to end while the pod can afford to. Return whether the kubelet runs."""
     pause, window = task.drain.pause, task.window
     if pause.active:
-        await until_deadline(latest_start(task), pause.until_over())
+        await until_deadline(latest_start(task), pause.over.wait())
         await asyncio.sleep(0)  # a holder with the same deadline lets go first
         window.charge_to_budget(now() - window.opened_at + task.entry.grace)
     return not pause.active

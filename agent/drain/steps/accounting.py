@@ -30,7 +30,7 @@ async def account_for_every_pod(drain: Drain, pending: PendingSteps, *, out_of_t
 
 
 def account_for_arrivals(drain: Drain, pending: PendingSteps) -> None:
-    """They have got past the cordon. If they were evicted, their replacements would too."""
+    """Report the pods that got past the cordon. Evicting them would only bring replacements."""
     record = drain.record
     present = regular_evictions(drain.ports.watch.pods.values(), drain.settings)
     if not (arrived := [pod for pod in present if pod.local_uid not in record.pods]):

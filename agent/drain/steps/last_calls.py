@@ -29,7 +29,7 @@ async def finish_before_freeze(drain: Drain, pending: PendingSteps, *, reachable
 
 
 async def finish_before_step(drain: Drain, pending: PendingSteps, steps: Sequence[Step]) -> None:
-    """The first of these steps may stop the API server, or the network that leads to it."""
+    """Send the last updates if the next step stops the API server, or the network to it."""
     step = steps[0]
     serves_api = step.role is Role.CONTROL_PLANE and any(
         (control_plane_rank(pod) or 0) >= API_SERVER for pod in step.pods

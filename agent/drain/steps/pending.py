@@ -60,7 +60,7 @@ class PendingSteps:
             await self._reopen_restarted()
 
     def steps(self) -> list[Step]:
-        """In order. The evictions that the kubelet is to carry out come first."""
+        """List the steps in order, beginning with the evictions that the kubelet carries out."""
         evicting = self.evicting_steps()
         if not self._drain.state.stops_all_pods:
             return evicting
