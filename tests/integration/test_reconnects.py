@@ -10,13 +10,15 @@ from types import SimpleNamespace
 import pytest
 import structlog
 
+from agent.core.errors import HostError
 from agent.daemon.lock.watcher import ShutdownWatcher
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import AGENT
 from agent.host.systemd.bus import BUS_DAEMON, Bus
 from agent.host.systemd.lock import Lock, Notifier
+from agent.host.systemd.logind import LOGIND
 from tests.integration.harness.scratch import Scratch
-from tests.integration.harness.waiting import PATIENCE, cancel
+from tests.integration.harness.waiting import PATIENCE, cancel, until
 
 
 def holdings():
@@ -71,3 +73,28 @@ async def test_a_burst_of_signals_to_a_busy_bus_does_not_cost_the_connection(nod
         assert await bus.call(BUS_DAEMON, "GetId", wait=PATIENCE)
     finally:
         bus.close()
+
+
+async def test_a_lock_that_is_granted_after_the_caller_gave_up_is_let_go(node):
+    with contextlib.closing(Bus(node.bus.socket)) as bus:
+        await bus.connect()
+        node.bus.process.signal(signal.SIGSTOP)
+        with pytest.raises(HostError, match="did not answer Inhibit"):
+            await bus.call(LOGIND, "Inhibit", "ssss", "shutdown", "test", "", "delay", wait=0.01)
+        node.bus.process.signal(signal.SIGCONT)
+        await until("the late lock", lambda: node.logind.granted)
+        await node.released()
+        assert bus.connected
+
+
+async def test_a_call_fails_as_soon_as_the_bus_dies(node):
+    with contextlib.closing(Bus(node.bus.socket)) as bus:
+        await bus.connect()
+        node.bus.process.signal(signal.SIGSTOP)
+        calling = asyncio.create_task(bus.call(BUS_DAEMON, "GetId", wait=PATIENCE))
+        await asyncio.sleep(0)
+        await node.bus.stop()
+        with pytest.raises(HostError, match="went away"):
+            await calling
+        await asyncio.wait_for(bus.closed(), PATIENCE)
+        assert not bus.connected
