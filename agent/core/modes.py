@@ -139,7 +139,7 @@ POLICIES = {
 
 @functools.lru_cache
 def mode_of(trigger: Trigger, stops_all_pods: bool, intent: Intent) -> Mode:
-    """The row that fits what a drain has stored."""
+    """Find the mode whose policy fits a drain's stored fields."""
     keeps_budgets = intent.keep_budgets and not stops_all_pods
     wanted = stops_all_pods, keeps_budgets, keeps_budgets and bool(intent.action)
     for mode, row in POLICIES.items():
@@ -160,7 +160,7 @@ def wanted_hold(policy: Policy, intent: Intent) -> Hold:
 
 @dataclass(frozen=True)
 class Request:
-    """All that a trigger may do is to make one of these."""
+    """What a trigger asks of the coordinator, which decides what becomes of it."""
 
     mode: Mode
     trigger: Trigger
@@ -189,7 +189,7 @@ class Decision(enum.Enum):
 
 
 def decide(current: tuple[Mode, Standing] | None, request: Request) -> Decision:
-    """What becomes of a request, given the drain in hand. It goes by the rows alone."""
+    """Decide what becomes of a request, from its policy and that of the drain in hand."""
     new = request.policy
     if current and POLICIES[current[0]].then is Then.RELEASE_LOCK:
         return Decision.JOIN  # nothing can stop a shutdown

@@ -4,7 +4,7 @@ import enum
 
 
 class Phase(enum.StrEnum):
-    """In the order in which they come."""
+    """The members are in the order in which a drain goes through them."""
 
     WAITING = "waiting"  # for a slot, for Jobs and for held pods
     ANNOUNCING = "announcing"

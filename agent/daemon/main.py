@@ -207,7 +207,8 @@ class Daemon:
         drain = coordinator.active or drain
         if drain.shutting_down and not coordinator.released.is_set():
             self._mark_stopping(stopping=True)
-            self._notifier.extend_stop_timeout(drain.deadline_at - now() + 2 * LAST_TRY)
+            needed = max(1, drain.deadline_at - now() + 2 * LAST_TRY)
+            self._notifier.send(f"EXTEND_TIMEOUT_USEC={int(needed * 1e6)}")
             await coordinator.released.wait()
         elif not (drain.shutting_down or restarts) and (
             drain.stops_all_pods or drain.kubelet_stopped_at

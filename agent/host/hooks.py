@@ -21,7 +21,7 @@ class Hooks:
         self._paths = paths
 
     async def run(self, phase: str, record: Record, seconds: float) -> None:
-        """In name order, all within `seconds`. A failure is reported, and stops nothing."""
+        """Run the hooks in name order, all within `seconds`. A failure is only reported."""
         state = record.state
         outcome = "" if phase in _BEFORE else state.gave_up or record.summary()
         ends_at = now() + seconds

@@ -58,7 +58,7 @@ class Cluster:
         return set((await self.node()).get("status", {}).get("volumesInUse") or [])
 
     async def renew_lease(self) -> None:
-        """In the place of a kubelet that is paused or stopped."""
+        """Renew the node's Lease in the place of a kubelet that is paused or stopped."""
         leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
         renewal = {"spec": {"renewTime": f"{datetime.now(UTC):%FT%T.%fZ}"}}
         await self._write("PATCH", f"{leases}/{await self._client.node_name()}", renewal)
@@ -68,7 +68,7 @@ class Cluster:
         return (await list_all(self._client, path, parse_service))[0]
 
     async def endpoints(self, namespace: str, name: str) -> Endpoints:
-        """A node may not read EndpointSlices, and may not watch these."""
+        """Read the Endpoints object, since a node may neither watch it nor read EndpointSlices."""
         path = f"/api/v1/namespaces/{namespace}/endpoints/{name}"
         subsets = (await self._client.request("GET", path)).get("subsets") or []
         node = await self._client.node_name()
@@ -190,7 +190,7 @@ class Cluster:
             await self._write("DELETE", _pod_path(pod), self._delete_options(pod, grace))
 
     async def mark_disrupted(self, pod: Pod) -> None:
-        """As an eviction would. The reason is one that lapses if no deletion follows."""
+        """Set DisruptionTarget as an eviction would. It lapses if no deletion follows."""
         target = _condition("DisruptionTarget", "True", "NodeShutdown", "The node is shutting down")
         await self._patch_conditions(_pod_path(pod), [target], pod.uid)
 
@@ -205,7 +205,7 @@ class Cluster:
     async def post_event(
         self, reason: str, message: str, pod: Pod | None = None, *, warning: bool, key: str = ""
     ) -> None:
-        """About the pod, or else the Node. Posting again with the same `key` adds no Event."""
+        """Post an Event about the pod, or else the Node. The same `key` adds no second one."""
         node = await self._client.node_name()
         about = {"kind": "Node", "name": node, "uid": node}  # where `kubectl describe` looks
         if pod:

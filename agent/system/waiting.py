@@ -44,7 +44,7 @@ def growing_pauses(first: float, longest: float) -> Iterator[float]:
 
 
 async def retry_forever(attempt: Callable[[], Awaitable[T]], longest: float = 5) -> T:
-    """It logs no warning, so the failure must be one that something else reports."""
+    """Retry until it works. No warning is logged, so something else must report a failure."""
     pauses = growing_pauses(0.25, longest)
     while True:
         try:

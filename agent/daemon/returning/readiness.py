@@ -5,7 +5,7 @@ from agent.daemon.node.inventory import Inventory
 
 
 async def not_ready(inventory: Inventory, boot_id: str, *, daemons_only: bool = False) -> list[str]:
-    """What is still missing: the Node's readiness, or pods'."""
+    """List what is not ready yet: the API server, the Node, or else its pods."""
     adapters, watch = inventory.adapters, inventory.watch
     if not watch.live:
         return ["the API server"]

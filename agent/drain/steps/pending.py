@@ -20,7 +20,7 @@ _BRIEF_LOOK, _GLANCE = 0.25, 0.02
 
 
 class PendingSteps:
-    """The plan, made again whenever a pod arrives, less the pods that are finished with."""
+    """What is left of the plan, which is made again whenever a pod arrives."""
 
     def __init__(self, drain: Drain) -> None:
         self._drain = drain

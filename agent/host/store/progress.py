@@ -14,7 +14,7 @@ from agent.system.events import WarnOnce
 
 
 class Progress:
-    """It is under /run, where a write is quick and ends with the boot."""
+    """The log is under /run, where a write is quick, and where the next boot removes it."""
 
     def __init__(self, folder: Path, store: Store) -> None:
         self._file = folder / "drain.jsonl"
@@ -44,7 +44,7 @@ class Progress:
             self.note_pod(entry, record.state.number)
 
     def note(self, record: Record) -> bool:
-        """Whether it could be written."""
+        """Log the drain's state and steps, and return whether that could be written."""
         return self._append({"head": record.state, "steps": record.steps})
 
     def note_pod(self, entry: PodEntry, number: int) -> None:

@@ -9,7 +9,7 @@ _FIRST_INHERITED = 3
 
 
 class Notifier:
-    """Outside systemd it does nothing."""
+    """Sends sd_notify messages. Outside systemd it does nothing."""
 
     def __init__(self) -> None:
         # Taken out of the environment, so that no child can speak for the agent.
@@ -31,9 +31,6 @@ class Notifier:
             out.settimeout(1)
             out.connect(self._address)
             socket.send_fds(out, ["\n".join(assignments).encode()], descriptors)
-
-    def extend_stop_timeout(self, seconds: float) -> None:
-        self.send(f"EXTEND_TIMEOUT_USEC={int(max(1, seconds) * 1e6)}")
 
 
 _NAMES = ("inhibitor-a", "inhibitor-b")
@@ -65,7 +62,7 @@ class Lock:
         self._keep(0)
 
     def release_after(self, seconds: float | None) -> None:
-        """A thread does it, so that the host goes down even if the event loop is stuck."""
+        """Release it from a thread, so that the host goes down even if the loop is stuck."""
         if self._backstop:
             self._backstop.cancel()
         if seconds is not None:

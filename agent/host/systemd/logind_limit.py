@@ -1,5 +1,6 @@
 """The files that set logind's InhibitDelayMaxSec, and our own among them."""
 
+import contextlib
 import math
 import re
 from dataclasses import dataclass
@@ -31,11 +32,9 @@ def sources(paths: Paths) -> list[Source]:
     """The files that set the limit, in the order that logind reads them: the last one wins."""
     found = []
     for file in config_files(paths, CURRENT, "systemd/logind.conf", "systemd/logind.conf.d/*.conf"):
-        try:
+        with contextlib.suppress(OSError):
             spans = _SETTING.findall(file.read_text(errors="replace"))
-        except OSError:
-            continue
-        found += [Source(file, value) for span in spans if (value := _seconds(span)) is not None]
+            found += [Source(file, time) for span in spans if (time := _seconds(span)) is not None]
     return found
 
 

@@ -183,7 +183,7 @@ class AgentUnit:
         services.log = SimpleNamespace(
             flush=_nothing_async, keep_sending=_forever, repeat_to=_nothing
         )
-        notifier = SimpleNamespace(send=_nothing, extend_stop_timeout=_nothing, watchdog=3000)
+        notifier = SimpleNamespace(send=_nothing, watchdog=3000)
         self.inventory = self._make_inventory(services.systemd)
         host.lock.granted_by = ""
         self._runtime.prepared = not self._world.broken(*RUNTIME_FAULTS)
