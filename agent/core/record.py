@@ -189,7 +189,7 @@ class PodEntry:
     presumed: bool = False  # the outcome is a guess, until the runtime confirms it
     volume_stuck: bool = False
     kubelet_overdue: bool = False  # the kubelet did not end it in time, so the agent did
-    inherited: bool = False  # an earlier process or drain began to evict it
+    inherited: bool = False  # its eviction began out of this drain's sight
 
     @property
     def ref(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -149,8 +150,12 @@ class Sequence:
                 await asyncio.sleep(POLL)
                 self._show(evictions(self._record))
 
-        if self._state.phase is not Phase.DRAINED:
-            await self._or_give_up(first_done(self._drain(), show_evictions()))
+        try:
+            if self._state.phase is not Phase.DRAINED:
+                await self._or_give_up(first_done(self._drain(), show_evictions()))
+        except CalledOffError:
+            if self._state.phase is not Phase.DRAINED:  # or only its last Events were left to send
+                raise
         if self._state.result is not Result.COMPLETED:
             raise CalledOffError("the drain failed")
 
@@ -261,8 +266,9 @@ class Sequence:
         await self._or_give_up(keep_looking(), most)
 
     async def _or_give_up(self, work: Awaitable[None], most: float | None = None) -> None:
-        """Call the request off unless `work` ends within `most` seconds, or else by its expiry."""
-        if not await until_deadline(now() + most if most else self._state.request_expires_at, work):
+        """Call the request off unless `work` ends within `most` seconds, and by its expiry."""
+        until = min(now() + (most or math.inf), self._state.request_expires_at)
+        if not await until_deadline(until, work):
             had = duration(most or self._state.available)
             waited_for = some_of(self.waiting_for) or "the API server"
             raise CalledOffError(f"its {had} ran out while it waited for {waited_for}")

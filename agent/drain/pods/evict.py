@@ -108,6 +108,7 @@ async def _try_to_evict(task: PodTermination) -> bool:
         answered = await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at))
         if not (answered or task.is_going()):
             raise ApiError("the API server did not answer in time")
+        entry.inherited |= not answered
     except ApiError as error:
         if not drain.state.stops_all_pods:
             raise

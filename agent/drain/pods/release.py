@@ -108,7 +108,8 @@ def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
     """Remove it in the stopped kubelet's place, since a StatefulSet's successor waits for that."""
     pod = drain.ports.watch.pods.get(entry.uid)
     stopped = entry.ended_at and entry.outcome is not Outcome.UNKNOWN and not entry.volume_stuck
-    if not (pod and entry.deleted and stopped) or pod.migrates:
+    # The answer to its eviction may have been lost, or an earlier drain may have evicted it.
+    if not (pod and pod.replaceable and (entry.deleted or pod.status.terminating) and stopped):
         return
 
     async def remove() -> None:

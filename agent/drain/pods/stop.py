@@ -24,7 +24,9 @@ async def stop_in_place(task: PodTermination) -> None:
     if not await running(task):
         return
     in_place = (entry.began_at or 0) >= (task.drain.state.kubelet_stopped_at or math.inf)
-    if entry.began_at and (entry.hooked or entry.signalled or in_place):
+    if entry.began_at and (
+        entry.hooked or entry.signalled or (in_place and entry.may_be_signalled)
+    ):
         await terminate(task, entry.began_at)  # an earlier process began it
         return
     await _leave_endpoints(task)

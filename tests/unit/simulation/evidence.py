@@ -60,7 +60,8 @@ class Evidence:
                 return not request.refusal
             return any(request.at <= at <= self.first("crash", since=request.at) for at in starts)
 
-        return [each for each in self.requests if each.kind != "resume" and taken(each)]
+        found = (each for each in self.requests if each.kind != "resume" and taken(each))
+        return sorted(found, key=lambda each: each.at)
 
     @property
     def evicts(self):

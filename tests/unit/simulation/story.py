@@ -258,6 +258,8 @@ class Story:
 
         def answered(error):
             request.refusal = error
+            if request.is_planned_reboot:  # it begins only once the agent has looked at the slots
+                request.at = max(request.at, now() - 0.003)
             self.world.note(f"answer {call[0]}", detail=error)
 
         if self.agent.answers:

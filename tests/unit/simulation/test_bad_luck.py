@@ -229,3 +229,10 @@ def test_a_runtime_that_does_not_signal_a_pod_is_named_once():
     assert evidence.said(Kind.DEGRADED) == [
         "Going on without the runtime: cannot reach the runtime"
     ]
+
+
+def test_a_pod_whose_eviction_was_never_answered_still_has_its_object_removed():
+    lost = {"faults": {"api-no-route": TRIGGER_AT + 0.6}, "lasts": {"api-no-route": 3}}
+    evidence = play(tenant("web", Behaviour("main", 10), grace=30), latency=0.2, **lost)
+    assert when(evidence, "delete") < 0.6
+    assert when(evidence, "exit") < when(evidence, "remove")

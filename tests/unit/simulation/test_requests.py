@@ -160,3 +160,17 @@ def test_a_reboot_that_takes_over_from_a_full_drain_keeps_its_override_on_record
         earlier=Earlier(whole=True, before=100),
     )
     assert evidence.drained.reported_pods["guarded"]["budgetOverridden"]
+
+
+def test_a_restarted_drain_that_waits_for_the_api_gives_up_by_its_deadline():
+    job = "stop", TRIGGER_AT + 6
+    evidence = play(WEB, trigger="evict", limit=20, faults={"api-refuses": 0}, agent_job=job)
+    [called_off] = evidence.entries(Kind.DRAIN_CANCELLED)
+    assert called_off["at"] - TRIGGER_AT == pytest.approx(20, abs=0.01)
+
+
+def test_a_planned_drain_that_finishes_in_its_last_moment_is_not_undone():
+    options = {"trigger": "keep-budgets", "latency": 0.2}
+    [finished] = play(WEB, deadline=60, **options).finishes
+    evidence = play(WEB, deadline=finished.at - TRIGGER_AT + 0.05, **options)
+    assert (evidence.drained.exit_status, evidence.drained.marks[2]) == (0, {"unschedulable": True})

@@ -48,7 +48,10 @@ def a_budget_gets_a_third_of_the_step(evidence):
 
 def a_budget_gets_half_while_the_grace_fits(evidence):
     for forced, opened_at, shares in _overrides(evidence):
-        ends_at, grace = min(each.ends_at for each in shares), max(each.grace for each in shares)
+        ends_at, grace = (
+            min(each.ends_at for each in shares),
+            max(1, *(each.grace for each in shares)),
+        )
         due_at = min((opened_at + ends_at) / 2, ends_at - grace)
         if due_at > opened_at + (ends_at - opened_at) / 3:
             yield require(forced.at >= due_at, f"{forced}, before {due_at:.2f}")

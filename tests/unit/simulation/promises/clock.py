@@ -67,9 +67,7 @@ def allowances(evidence):
                 standing.resumed_at(evidence, last.since),
                 standing.gave_up_at(evidence, last.since),
             )
-            if at < min(ended_at, last.deadline_at) and (
-                last.stops_all_pods or not each.stops_all_pods
-            ):
+            if at < ended_at and (last.stops_all_pods or not each.stops_all_pods):
                 new = replace(_joined(last, at, limit), request=each.request)
         found.append(new)
     return found
@@ -85,7 +83,7 @@ def _limit(evidence, each):
 
 def _joined(last, at, limit):
     """The drain takes the earlier deadline, and shrinks what is left of its plan."""
-    ratio = min(1, limit / (last.deadline_at - at))
+    ratio = limit / (last.deadline_at - at) if at + limit < last.deadline_at else 1
     deadline_at = min(last.deadline_at, at + limit)
     return replace(last, since=at, deadline_at=deadline_at, scale=last.scale * ratio, until=NEVER)
 
@@ -100,8 +98,11 @@ def shares(evidence, name, began, until):
     if not found:
         return []
     staying = _left_for_later(evidence, began, until) - {name}
+    # An earlier step also leaves its pods for later if they outlast it, or their volumes do.
+    lingering = {box.pod.name for box in began.running}
+    lingering |= {key for key, tenant in evidence.tenants.items() if tenant.pod.persistent}
     return [
-        _share(each, pods, late, name, staying)
+        _share(each, pods, late, name, staying, lingering)
         for pods, late in _pod_lists(evidence, until)
         if name in pods
         for allowance in found
@@ -129,10 +130,12 @@ def _with_and_without_evictions(evidence, allowance):
     return [allowance, replace(allowance, settings=replace(allowance.settings, evict=False))]
 
 
-def _share(allowance, pods, late, name, staying):
+def _share(allowance, pods, late, name, staying, lingering):
     settings, scale = allowance.settings, allowance.scale
     own = steps.step_of(pods[name], settings)
     unfinished = {steps.step_of(pod, settings) for pod in pods.values() if pod.name in staying}
+    outlasted = (steps.step_of(pod, settings) for pod in pods.values() if pod.name in lingering)
+    unfinished |= {step for step in outlasted if step < own and not own.after_evictions}
     later = []
     guarantees = steps.guarantees(pods.values(), settings, late)
     for step, guarantee in guarantees.items():

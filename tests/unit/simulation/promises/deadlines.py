@@ -60,17 +60,10 @@ def a_drain_ends_by_its_deadline(evidence):
             if request.kind == "notice"
             else each.since + min(wanted, request.limit or NEVER)
         )
-        # A drain of every pod that has finished serves for this request too.
-        served = any(
-            moment.report
-            and moment.report["all"]
-            and moment.at < each.since < standing.gave_up_at(evidence, moment.at)
-            for moment in evidence.finishes
-        )
         overtaken_at = min(
             (other.since for other in found if other.since > each.since), default=NEVER
         )
-        if not served:
+        if not standing.is_served(evidence, each):
             ended_at = min(
                 standing.finished_at(evidence, each.since),
                 standing.gave_up_at(evidence, each.since),

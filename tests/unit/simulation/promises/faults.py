@@ -1,5 +1,7 @@
 """Which seconds and which pods each fault touched. An excuse may cover no more than that."""
 
+import functools
+
 from agent.system.events import Kind
 from tests.unit.simulation.agent import RESTART
 from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
@@ -24,6 +26,7 @@ def seconds(found, since, until):
     return sum(max(0, min(ends, until) - max(begins, since)) for begins, ends in found)
 
 
+@functools.lru_cache(maxsize=1)
 def api_outages(evidence):
     """Also those that the drain itself causes, by stopping the server or the way to it."""
     found = spans(evidence, *API_FAULTS)
@@ -38,6 +41,13 @@ def api_outages(evidence):
     if evidence.scenario.one_unit:
         found += kubelet_silences(evidence) + spans(evidence, "kubelet-down")
         found += [(0, NEVER)] * evidence.scenario.has("kubelet-down")
+    # A slow server counts as lost once the agent says so. Under a short limit, 0.2 s is slow.
+    if evidence.scenario.has("api-slow", "agent-frozen") or evidence.scenario.available <= 5:
+        returns = [entry["at"] for entry in evidence.entries(Kind.RECOVERED, Kind.DRAIN_FINISHED)]
+        for lost_at in (entry["at"] for entry in evidence.entries(Kind.API_LOST)):
+            found.append(
+                (lost_at - 0.01, min((at for at in returns if at > lost_at), default=NEVER))
+            )
     return [(begins, ends + API_FOUND_AGAIN) for begins, ends in found if begins < NEVER]
 
 
@@ -59,6 +69,7 @@ def freezes(evidence):
     return [(each.at, min(ends_at, mended_at)) for each in evidence.happenings("freeze the agent")]
 
 
+@functools.lru_cache(maxsize=1)
 def absences(evidence):
     """While no agent ran: it had crashed, was frozen, or was being restarted."""
     found = freezes(evidence)
@@ -85,14 +96,14 @@ def out_of_reach(evidence, box, happening):
         and not evidence.scenario.processes_visible
     ):
         return "only the runtime could reach the container, and it failed"
-    if overlap(spans(evidence, *RUNTIME_FAULTS), 0, happening.at) and _unlisted(
+    if overlap(spans(evidence, *RUNTIME_FAULTS), 0, happening.at) and was_unlisted(
         evidence, box, happening
     ):
         return "neither the API server nor the runtime showed the pod"
     return ""
 
 
-def _unlisted(evidence, box, happening):
+def was_unlisted(evidence, box, happening):
     """Whether the watch lacked it at some time since it came, by an outage."""
     name, since = box.pod.name, box.tenant.arrives_at
     acts = (

@@ -151,13 +151,16 @@ def _overdue_at(evidence, began):
     band = max(steps.step_of(pod, settings).band_seconds for pod in views)
     lasts = max(1, min(steps.own_grace(tenant.pod), band)) + AFTER_HOOK + RUNTIME_LAG + 1
     since = began.at
-    if began.by == "kubelet":
+    if began.by == "kubelet" or evidence.happenings("delete", pod=began.pod):
         # An agent that takes over cannot tell how far the kubelet got, and starts the grace afresh.
         since = max([since, *_turns(evidence, began.pod)])
         evicted_at = evidence.first("delete", pod=began.pod)
         given_longer = any(not each.hurried for each in standing.in_force(evidence, evicted_at))
+        restarted = faults.overlap(faults.absences(evidence), began.at, since)
         since += lasts * (
-            given_longer or faults.runtime_fails(evidence, tenant, since, since + lasts)
+            given_longer
+            or restarted
+            or faults.runtime_fails(evidence, tenant, since, since + lasts)
         )
     drops = {e.at for e in evidence.by_agent("drop a call") if e.pod == began.pod}
     due_at = since + lasts + faults.RUNTIME_TIME_OUT * min(len(drops), len(tenant.containers))

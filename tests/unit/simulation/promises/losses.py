@@ -117,7 +117,11 @@ def the_node_is_cordoned_while_the_api_answers(evidence):
             for at in starts
             if each.since <= at < ended_at - 2 and _api_answers(evidence, at, at + 2)
         ]
-        if usable and evidence.evicts and not scenario.cordoned:
+        if (
+            usable
+            and evidence.evicts
+            and not (scenario.cordoned or standing.is_served(evidence, each))
+        ):
             excuse = "no agent could hear of the shutdown" * standing.unheard(
                 evidence, each.request
             )

@@ -4,6 +4,7 @@ from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.grace import call_lag, terminations
 from tests.unit.simulation.promises.order import TOUCHES
+from tests.unit.simulation.promises.scope import SEES_THE_END
 from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
 
@@ -22,10 +23,10 @@ def _unhurried(evidence, since, until):
     ):
         return False
     for each in found:
-        ended_at = min(each.until + 3, standing.finished_at(evidence, each.since))
+        ended_at = min(each.until, standing.finished_at(evidence, each.since)) + SEES_THE_END
         if each.hurried and each.since <= until and since <= ended_at:
             return False
-    return any(each.since <= since <= each.until for each in found)
+    return any(each.since <= since <= each.until and not each.hurried for each in found)
 
 
 def _came_too_late(evidence, tenant):
@@ -50,7 +51,9 @@ def no_grace_is_cut(evidence):
         if kill and tenant.pod.grace and _unhurried(evidence, since, kill.at):
             lived = kill.at - began.at
             excuse = "the pod arrived as the host went down" * _came_too_late(evidence, tenant)
-            kept = lived >= tenant.pod.grace - call_lag(evidence)
+            # A crash can come between the start of the grace and the call that sends the signal.
+            lost = faults.seconds(faults.absences(evidence), began.at - 1, began.at)
+            kept = lived >= tenant.pod.grace - call_lag(evidence) - lost
             yield require(kept, f"{kill}, after {lived:.2f} of its {tenant.pod.grace}s", excuse)
 
 

@@ -35,12 +35,11 @@ def covered_evictions(evidence):
 
 
 def _held_up_until_another_pod_stops(evidence, eviction):
-    """By its budget or in a crowd. A pause would then cut the grace of the pod that is stopping."""
+    """By its budget, in a crowd or in a later step. A pause would cut that pod's grace."""
     if faults.overlap(faults.kubelet_silences(evidence), eviction.at, eviction.at):
         return False
-    scenario, earlier = evidence.scenario, eviction.at
-    if evidence.first("refuse", pod=eviction.pod) > eviction.at:
-        earlier = eviction.at - PROXY_LAG if len(scenario.tenants) > scenario.crowd else 0
+    scenario, refused = evidence.scenario, evidence.first("refuse", pod=eviction.pod) < eviction.at
+    earlier = eviction.at if refused else eviction.at - PROXY_LAG
     # The agent decided before it sent the request.
     decided_at = eviction.at - 2 * scenario.latency - 0.2 - 2 * scenario.has("api-slow")
     for name in (each.pod for each in evidence.happenings("delete") if each.at < earlier):
@@ -48,7 +47,7 @@ def _held_up_until_another_pod_stops(evidence, eviction):
         tenant = evidence.tenants[name]
         ended_at = max(exits) if len(exits) >= len(tenant.containers) else NEVER
         if tenant.pod.persistent:
-            ended_at = evidence.first("unmount", pod=name)
+            ended_at = evidence.first("release", pod=name)
         if ended_at > decided_at:
             return True
     return False

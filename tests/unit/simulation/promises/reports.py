@@ -63,12 +63,12 @@ def the_report_names_each_pod_that_still_runs(evidence):
 
 def _unseen(evidence, box, moment):
     then = evidence.as_of(moment.at)
-    if box.pod.name in then.listed:
+    if not faults.was_unlisted(evidence, box, then):
         return ""
-    if not moment.report["all"] and faults.overlap(
-        faults.api_outages(evidence), box.tenant.arrives_at, moment.at
-    ):
+    if not moment.report["all"]:
         return "the pod arrived as the API server was lost"
+    if faults.overlap(faults.absences(evidence), moment.at - 1, moment.at):
+        return "the agent came back with no list of pods, and no time to ask the runtime"
     return faults.out_of_reach(evidence, box, then)
 
 

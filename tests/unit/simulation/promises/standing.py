@@ -57,6 +57,16 @@ def works_until(evidence, each):
     return min(ends + later)
 
 
+def is_served(evidence, each):
+    """Whether a drain of every pod had finished, and so serves for this request too."""
+    return any(
+        moment.report
+        and moment.report["all"]
+        and moment.at < each.since < gave_up_at(evidence, moment.at)
+        for moment in evidence.finishes
+    )
+
+
 def undone_at(evidence, since):
     """Once a drain is undone or forgotten, the kubelet rightly treats its pods as any others."""
     moments = [evidence.first("cancel", "power off", "lose the log", "stop the agent", since=since)]

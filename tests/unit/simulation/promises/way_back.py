@@ -69,13 +69,18 @@ def _wants_the_cordon_until(evidence, each):
 def a_cordon_lasts_while_it_is_wanted(evidence):
     for each in standing.standings(evidence):
         until = _wants_the_cordon_until(evidence, each)
-        # The request to lift an earlier drain's cordon may have been on its way.
+        # The request to lift an earlier drain's cordon may have been on its way, or still due.
         since = (
             each.since
             + 2 * (each.request.kind == "notice")
             + 2 * evidence.scenario.latency
             + 2 * evidence.scenario.has("api-slow")
         )
+        if (
+            standing.gave_up_at(evidence, each.since - PUT_BACK_IN) < each.since + 1
+            and each.since > evidence.accepted[0].at
+        ):
+            since = max(since, evidence.first("cordon", since=each.since))
         cordoned_at = evidence.first("cordon")
         if cordoned_at < until:
             lifted_at = evidence.first("uncordon", since=since)
