@@ -162,7 +162,7 @@ def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settin
     steps = make_plan(pods, settings).steps
     for step in steps:
         shared = any(other.band == step.band and other.critical != step.critical for other in steps)
-        needs[step.band] += _longest_grace(step.pods) * (2 if shared else 1)
+        needs[step.band] += _time_to_cut_nothing(step.pods) * (2 if shared else 1)
     longer = (replace(band, seconds=max(band.seconds, need)) for band, need in needs.items())
     return replace(settings, bands=tuple(longer), keep_graces=True)
 
@@ -177,13 +177,14 @@ def _asks(pod: Pod, most: float) -> float:
     return most if pod.grace is None else min(pod.grace, most)
 
 
-def _longest_grace(pods: Iterable[Pod]) -> float:
-    return max(LONG_FLOOR if pod.grace is None else pod.grace for pod in pods)
+def _time_to_cut_nothing(pods: Iterable[Pod]) -> float:
+    """The step before may run over by a moment, for a SIGKILL or an unmount."""
+    return max(LONG_FLOOR if pod.grace is None else pod.grace for pod in pods) + 2
 
 
 def _floor(place: _Place, pods: list[Pod], to_evict: set[str], settings: Settings) -> float:
     if settings.keep_graces:
-        return _longest_grace(pods)
+        return _time_to_cut_nothing(pods)
     asked = max(_asks(pod, place.band.seconds) for pod in pods)
     if all(pod.uid in to_evict for pod in pods):
         return 0

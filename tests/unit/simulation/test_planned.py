@@ -6,7 +6,7 @@ import pytest
 
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.record import Outcome, Replacement
-from agent.core.settings import Settings
+from agent.core.settings import Settings, two_bands
 from agent.system.events import Kind
 from tests.unit.simulation import planned, scenario
 from tests.unit.simulation.promises import broken
@@ -152,3 +152,16 @@ def test_a_restarted_agent_goes_on_and_reboots_once(after):
     evidence = play(job, WEB, CSI, settings=Settings(max_unavailable=1), crashes=(after,))
     assert evidence.happenings("crash")
     assert len(evidence.happenings("ask for the reboot")) == 1
+
+
+def test_stuck_unmounts_that_use_up_the_margin_cut_no_later_grace():
+    stuck = {"persistent": True, "unmount_takes": NEVER, "grace": 5}
+    logs = tenant("logs", Behaviour("main", exits_after=NEVER), controller="DaemonSet", grace=5)
+    pods = tenant("db", **stuck), tenant("bare", controller=None, **stuck), logs
+    evidence = play(
+        *pods,
+        tenant("last", controller="Node", static_uid="s"),
+        settings=Settings(bands=two_bands(10)),
+        flags=("in-place",),
+    )
+    assert lived(evidence, "logs") == pytest.approx(5, abs=0.1)

@@ -139,11 +139,12 @@ def _share(allowance, pods, late, name, staying, lingering):
     later = []
     guarantees = steps.guarantees(pods.values(), settings, late)
     for step, guarantee in guarantees.items():
+        # A step of evictions gets a floor too, if its pods have to stop in place.
+        in_place = min(step.band_seconds, steps.LONG_FLOOR) * (not step.after_evictions)
         if step > own:
-            later.append(guarantee * scale)
-        elif step in unfinished and not step.after_evictions:
-            # Those pods get a floor in a step of their own.
-            later.append(min(step.band_seconds, steps.LONG_FLOOR) * scale)
+            later.append(max(guarantee, in_place) * scale)
+        elif step in unfinished and in_place:
+            later.append(in_place * scale)
     # Under a short limit, the seconds that every step takes can outweigh the margin.
     least = sum(max(LEAST_STEP, each) for each in later) + LEAST_STEP * (not own.after_evictions)
     ends_at = min(allowance.total_ends_at - sum(later), allowance.last_kill_at - least)

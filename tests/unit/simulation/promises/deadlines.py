@@ -1,6 +1,6 @@
 """Promise 2, and the deadlines of the drains that hold up no shutdown."""
 
-from tests.unit.simulation.promises import faults, standing, steps
+from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
 
@@ -41,7 +41,9 @@ def a_planned_reboot_is_lengthened_only_to_fit(evidence):
         if each.request.is_shutdown and not each.hurried:
             then = evidence.as_of(each.since)
             pods = then.listed | {box.pod.name: box.pod for box in then.running}
-            graces = sum(pod.grace or steps.LONG_FLOOR for pod in pods.values())
+            graces = sum(
+                (pod.grace or steps.LONG_FLOOR) + clock.LEAST_STEP for pod in pods.values()
+            )
             yield _released_by(
                 evidence, each, standing.wanted(evidence.scenario.settings) + 2 * graces
             )
