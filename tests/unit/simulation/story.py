@@ -110,7 +110,7 @@ class Story:
             await asyncio.sleep(earlier.before / 2)
             self._reload(earlier.reload_to)
         if earlier.resumed:
-            await sleep_until(TRIGGER_AT - 0.003)
+            await sleep_until(max(now() + 0.0005, TRIGGER_AT - 0.003))
             self.world.note("resume")
             self._ask("Resume")
 

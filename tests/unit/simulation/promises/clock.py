@@ -63,7 +63,7 @@ def allowances(evidence):
         if last := found[-1] if found else None:
             last.until = at
             ended_at = min(
-                standing.finished_at(evidence, last.since),
+                standing.finish_of(evidence, last),
                 standing.resumed_at(evidence, last.since),
                 standing.gave_up_at(evidence, last.since),
             )

@@ -67,7 +67,7 @@ def a_drain_ends_by_its_deadline(evidence):
         )
         if not standing.is_served(evidence, each):
             ended_at = min(
-                standing.finished_at(evidence, each.since),
+                standing.finish_of(evidence, each),
                 standing.gave_up_at(evidence, each.since),
                 evidence.first("lose the log", since=each.since),
                 overtaken_at,

@@ -120,6 +120,10 @@ def answered_too_late(evidence, tenant):
     return gave_up and bool(evidence.happenings("delete", pod=tenant.pod.name))
 
 
+def log_lost(evidence, by):
+    return "the agent had lost the drain's log" * (evidence.first("lose the log") < by)
+
+
 def shut_down_by_kubelet(evidence, name):
     """In standby, the kubelet's own shutdown goes by none of the agent's rules."""
     return "the kubelet's own shutdown took the pod" * bool(

@@ -110,7 +110,7 @@ def the_node_is_cordoned_while_the_api_answers(evidence):
     """A server that comes back in mid-drain is used again."""
     scenario = evidence.scenario
     for each, due_at in left_to_finish(evidence):
-        ended_at = min(due_at, standing.finished_at(evidence, each.since))
+        ended_at = min(due_at, standing.finish_of(evidence, each))
         starts = [each.since, *(ends + 0.01 for _, ends in faults.api_outages(evidence))]
         usable = [
             at
@@ -199,7 +199,10 @@ def evicted_objects_are_removed(evidence):
 def a_drain_keeps_its_settings(evidence):
     earlier = evidence.scenario.earlier
     if earlier and earlier.reload_to and evidence.requests[0].refusal == "":
-        yield require(evidence.lock_held_at_trigger, "the lock was dropped on a drained node")
+        excuse = faults.log_lost(evidence, evidence.first("trigger"))
+        yield require(
+            evidence.lock_held_at_trigger, "the lock was dropped on a drained node", excuse
+        )
 
 
 CHECKS = (

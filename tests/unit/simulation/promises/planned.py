@@ -23,7 +23,7 @@ def _unhurried(evidence, since, until):
     ):
         return False
     for each in found:
-        ended_at = min(each.until, standing.finished_at(evidence, each.since)) + SEES_THE_END
+        ended_at = min(each.until, standing.finish_of(evidence, each)) + SEES_THE_END
         if each.hurried and each.since <= until and since <= ended_at:
             return False
     return any(each.since <= since <= each.until and not each.hurried for each in found)

@@ -53,7 +53,7 @@ def works_until(evidence, each):
     later = [
         other.at for other in evidence.accepted if other.at > each.since and other.keeps_budgets
     ]
-    ends = [each.until, finished_at(evidence, each.since), gave_up_at(evidence, each.since)]
+    ends = [each.until, finish_of(evidence, each), gave_up_at(evidence, each.since)]
     return min(ends + later)
 
 
@@ -97,6 +97,14 @@ def gave_up_at(evidence, since):
 
 def finished_at(evidence, since):
     return next((each.at for each in evidence.finishes if each.at >= since), NEVER)
+
+
+def finish_of(evidence, each):
+    """A narrower drain can finish in the moment before the agent reads a notice."""
+    wide_enough = (
+        m for m in evidence.finishes if m.report and m.report["all"] >= each.stops_all_pods
+    )
+    return next((moment.at for moment in wide_enough if moment.at >= each.since), NEVER)
 
 
 def _ends_at(evidence, request, since):
@@ -148,7 +156,7 @@ def unheard(evidence, shutdown):
     """Whether no agent could learn of a shutdown: it had lost both its record and the bus."""
     if shutdown.kind != "shutdown":
         return False
-    lost = evidence.first("lose the log", since=shutdown.at)
-    crashed = evidence.first("crash", since=shutdown.at - 0.6)
-    since = crashed if crashed < shutdown.at + 0.02 else lost
-    return faults.overlap(faults.spans(evidence, "bus-lost"), since, since + 0.6)
+    losses = [each.at for each in evidence.happenings("lose the log")]
+    losses += [each.at for each in evidence.happenings("crash") if each.at < shutdown.at + 0.02]
+    outages = faults.spans(evidence, "bus-lost")
+    return any(faults.overlap(outages, at, at + 0.6) for at in losses if at > shutdown.at - 0.6)

@@ -52,11 +52,9 @@ def _wants_the_cordon_until(evidence, each):
         return each.until
     if request.kind == "drain" and not each.stops_all_pods:
         can_fail = request.keeps_budgets or faults.overlap(
-            faults.api_outages(evidence) + faults.freezes(evidence), each.since, gave_up_at
+            faults.api_outages(evidence) + faults.absences(evidence), each.since, gave_up_at
         )
-        lasts = not can_fail or standing.finished_at(evidence, each.since) < min(
-            gave_up_at, each.until
-        )
+        lasts = not can_fail or standing.finish_of(evidence, each) < min(gave_up_at, each.until)
     else:
         # A reboot can give up, and `drain --all` ends with its timer or with the agent.
         lasts = evidence.first("power off") < gave_up_at
@@ -84,9 +82,7 @@ def a_cordon_lasts_while_it_is_wanted(evidence):
         cordoned_at = evidence.first("cordon")
         if cordoned_at < until:
             lifted_at = evidence.first("uncordon", since=since)
-            excuse = "the agent had lost the drain's log" * (
-                evidence.first("lose the log") < lifted_at
-            )
+            excuse = faults.log_lost(evidence, lifted_at)
             yield require(
                 lifted_at >= until,
                 f"uncordoned at {lifted_at:.2f}, in the {each.request.kind} of {each.since}",
@@ -107,7 +103,7 @@ def a_restart_of_the_agent_changes_nothing(evidence):
                 if job.at <= e["at"] <= job.at + 0.1
             ]
             undone = reasons or evidence.first("start the kubelet", since=job.at) < until
-            excuse = "the agent had lost the drain's log" * (evidence.first("lose the log") < until)
+            excuse = faults.log_lost(evidence, until)
             if faults.overlap(faults.spans(evidence, "bus-lost"), job.at, until):
                 excuse = "without the bus, a restart looks like a stop"
             yield require(not undone, f"{job} undid the drain: {reasons}", excuse)
