@@ -9,7 +9,7 @@ from tests.packaging.packages import attempt, relocated_launcher
 from tests.rig import binaries, host
 
 LIBRARIES = [
-    "aiohttp", "cattrs", "dbus_fast.aio", "durationpy", "google.protobuf.descriptor_pb2",
+    "aiohttp", "cattrs", "dbus_next.aio", "durationpy", "google.protobuf.descriptor_pb2",
     "grpclib.client", "prometheus_client", "pyroute2", "rich.live", "rich.progress", "rich.table",
     "structlog", "yaml",
 ]  # fmt: skip

@@ -1,15 +1,23 @@
-"""The system bus. This is the only module that knows dbus-fast."""
+"""The system bus. This is the only module that knows dbus-next, and works around its faults."""
 
 import asyncio
+import contextlib
 import os
+import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from dbus_fast import DBusFastError, Message, MessageType, Variant, unpack_variants
-from dbus_fast.aio import MessageBus
+# Python 3.15 drops this name, which dbus-next imports for an interface that we do not use.
+vars(typing).setdefault("no_type_check_decorator", lambda decorator: decorator)
+
+from dbus_next.aio.message_bus import MessageBus
+from dbus_next.constants import MessageType
+from dbus_next.errors import AuthError, DBusError
+from dbus_next.message import Message
+from dbus_next.signature import Variant
 
 from agent.core.errors import HostError
 
@@ -51,12 +59,13 @@ def variant(signature: str, value: object) -> object:
 
 
 class Bus:
-    """It outlives its connections: call `connect()` again once `closed()` has returned."""
+    """Outlives its connections: after `closed()`, `connect()` again."""
 
     def __init__(self, socket: Path) -> None:
         self._socket = socket
-        self._connection: MessageBus | None = None
-        self._descriptors: dict[int, list[int]] = {}  # by the serial of each call that waits
+        self._connection: _Connection | None = None
+        self._replies: dict[int, asyncio.Future[Message]] = {}
+        self._closed = asyncio.Event()
         self._handlers: dict[MessageType, Callable[[Incoming], bool | None]] = {}
 
     def listen(self, on_signal: Callable[[Incoming], None]) -> None:
@@ -68,54 +77,62 @@ class Bus:
 
     @property
     def connected(self) -> bool:
-        return bool(self._connection and self._connection.connected)
+        return self._connection is not None
 
     async def connect(self) -> None:
         self.close()
-        address = f"unix:path={quote(str(self._socket))}"
-        connection: Any = MessageBus(address, negotiate_unix_fd=True)
-        connection.add_message_handler(self._receive)
         try:
+            address = f"unix:path={quote(str(self._socket))}"
+            self._connection = connection = _Connection(address, on_end=self.close)
+            self._closed.clear()
+            connection.add_message_handler(self._receive)
             async with asyncio.timeout(TIMEOUT):
                 await connection.connect()
-        except (OSError, EOFError, DBusFastError) as error:
+        except (OSError, EOFError, AuthError, DBusError) as error:
+            self.close()
             reason = getattr(error, "strerror", None) or str(error) or "no answer"
             raise HostError(f"cannot connect to the system bus: {reason}") from error
-        connection._writer.sock = _PatientSocket(connection._writer.sock)
-        self._connection = connection
-        self._ended = asyncio.gather(connection.wait_for_disconnect(), return_exceptions=True)
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.disconnect()
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.end()
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_exception(HostError("the system bus went away"))
+        self._closed.set()
 
     async def closed(self) -> None:
-        await asyncio.wait([self._ended])
+        await self._closed.wait()
 
     async def call(
         self, target: Target, member: str, signature: str = "", *body: object, wait: float = TIMEOUT
     ) -> list[Any]:
-        """Return the reply's values. A descriptor among them belongs to the caller."""
-        if not (self._connection and self.connected):
+        """The reply's values. A descriptor among them belongs to the caller."""
+        if not self._connection:
             raise HostError("the system bus is not connected")
         serial = self._connection.next_serial()
+        self._replies[serial] = future = asyncio.get_running_loop().create_future()
         place = (target.name, target.path, target.interface, member)
-        message = Message(*place, signature=signature, body=list(body), serial=serial)
-        self._descriptors[serial] = []
         try:
+            self._send(Message(*place, signature=signature, body=list(body), serial=serial))
             async with asyncio.timeout(wait):
-                reply = await self._connection.call(message)
-            if reply.signature == "h":
-                return [os.dup(reply.unix_fds[reply.body[0]])]
-        except TimeoutError as error:
-            raise HostError(f"{target.name} did not answer {member}") from error
-        except (OSError, EOFError, DBusFastError) as error:
-            raise HostError("the system bus went away") from error
+                reply = await future
+        except BaseException as error:
+            if future.done() and not future.cancelled() and not future.exception():
+                _close_descriptors(future.result())  # it came just as the caller gave up
+            if isinstance(error, TimeoutError):
+                raise HostError(f"{target.name} did not answer {member}") from error
+            raise
         finally:
-            _close_all(self._descriptors.pop(serial))
+            del self._replies[serial]
         if reply.message_type is MessageType.ERROR:
-            raise BusCallError(reply.error_name or "", str(reply.body[0]) if reply.body else member)
-        return list(unpack_variants(reply.body))
+            raise BusCallError(reply.error_name, str(reply.body[0]) if reply.body else member)
+        if reply.signature == "h":
+            descriptor = reply.unix_fds[reply.body[0]]
+            os.set_inheritable(descriptor, False)
+            return [descriptor]
+        return [_plain(value) for value in reply.body]
 
     async def get(self, target: Target, name: str) -> Any:
         properties = Target(target.name, target.path, PROPERTIES)
@@ -141,28 +158,40 @@ class Bus:
         self._send(Message(call.sender, message_type=kind, **more))
 
     def _send(self, message: Message) -> None:
-        if self._connection and self.connected:
-            self._connection.send(message)
+        if self._connection:
+            # A failed write ends the connection, and that is how callers hear of it.
+            self._connection.send(message).add_done_callback(asyncio.Future.exception)
 
     def _receive(self, message: Message) -> bool:
-        # A reply's descriptor is closed even if its caller has given up, or a lock would leak.
-        if message.reply_serial in self._descriptors:
-            self._descriptors[message.reply_serial] += message.unix_fds
-        else:
-            _close_all(message.unix_fds)
-        head = (message.sender, message.path or "", message.interface or "", message.member or "")
+        if message.message_type in (MessageType.METHOD_RETURN, MessageType.ERROR):
+            # Matched here because the library's `call` hangs once the bus has died, and would
+            # leak a lock whose reply came late.
+            waiting = self._replies.get(message.reply_serial)
+            if waiting and not waiting.done():
+                waiting.set_result(message)
+            else:
+                _close_descriptors(message)
+            return False
+        _close_descriptors(message)
+        head = (message.sender, message.path, message.interface, message.member)
         incoming = Incoming(*head, message.signature, message.body, message.serial)
         handler = self._handlers.get(message.message_type)
         return bool(handler and handler(incoming))
 
 
-def _close_all(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
+def _close_descriptors(message: Message) -> None:
+    while message.unix_fds:
+        os.close(message.unix_fds.pop())
 
 
-class _PatientSocket:
-    """Keeps the library from hanging up on a full socket. Its reader notices a broken one."""
+def _plain(value: object) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.value if isinstance(value, Variant) else value
+
+
+class _NonBlockingSender:
+    """The library's writer takes a full socket for a broken one, and would hang up."""
 
     def __init__(self, socket: Any) -> None:
         self._socket = socket
@@ -170,5 +199,49 @@ class _PatientSocket:
     def send(self, data: bytes) -> int:
         try:
             return int(self._socket.send(data))
-        except (BlockingIOError, ConnectionError):
+        except BlockingIOError:
             return 0
+
+
+class _Connection(MessageBus):
+    _sock: Any
+    _stream: Any
+
+    def __init__(self, address: str, on_end: Callable[[], None]) -> None:
+        self._on_end: Callable[[], None] | None = on_end
+        super().__init__(address, negotiate_unix_fd=True)
+        self._writer.sock = _NonBlockingSender(self._sock)
+
+    def end(self) -> None:
+        """The library's `disconnect` leaves the socket open."""
+        self._on_end = None
+        self._finalize(EOFError("closed"))
+        self._close_socket()
+
+    def _close_socket(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.close()
+        self._sock.close()
+
+    def _setup_socket(self) -> None:
+        try:
+            super()._setup_socket()  # type: ignore[no-untyped-call]
+        except OSError:
+            self._close_socket()
+            raise
+
+    async def _auth_readline(self) -> str:
+        """The library's spins for ever at the end of the stream."""
+        line = b""
+        while not line.endswith(b"\r\n"):
+            if not (byte := await self._loop.sock_recv(self._sock, 1)):
+                raise EOFError("it closed the connection")
+            line += byte
+        return line[:-2].decode()
+
+    def _finalize(self, err: Exception | None = None) -> None:
+        if not self._user_disconnect:
+            self._user_disconnect = True  # or it stores an exception that nobody reads
+            super()._finalize(err)  # type: ignore[no-untyped-call]
+            if self._on_end:
+                self._on_end()
