@@ -18,7 +18,6 @@ LEAST_STEP = 2  # a second of grace, and a second for SIGKILL to work
 class Allowance:
     """The time of a drain that may override budgets and cut graces."""
 
-    request: object
     settings: object
     stops_all_pods: bool
     began_at: float  # of the drain, which a later request may have joined
@@ -57,9 +56,7 @@ def allowances(evidence):
             continue
         at, limit = each.since, _limit(evidence, each)
         available = min(limit, wanted)
-        new = Allowance(
-            each.request, settings, each.stops_all_pods, at, at, at + available, available / wanted
-        )
+        new = Allowance(settings, each.stops_all_pods, at, at, at + available, available / wanted)
         if last := found[-1] if found else None:
             last.until = at
             ended_at = min(
@@ -68,7 +65,7 @@ def allowances(evidence):
                 standing.gave_up_at(evidence, last.since),
             )
             if at < ended_at and (last.stops_all_pods or not each.stops_all_pods):
-                new = replace(_joined(last, at, limit), request=each.request)
+                new = _joined(last, at, limit)
         found.append(new)
     return found
 

@@ -1,6 +1,7 @@
 """Which seconds and which pods each fault touched. An excuse may cover no more than that."""
 
 import functools
+import re
 
 from agent.system.events import Kind
 from tests.unit.simulation.agent import RESTART
@@ -10,6 +11,7 @@ from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
 API_FOUND_AGAIN = 3.5
 BUS_FOUND_AGAIN = 5
 RUNTIME_TIME_OUT = 3
+_OWN_SERVER = re.compile(r": (API server|etcd)")
 
 
 def spans(evidence, *faults):
@@ -38,6 +40,9 @@ def api_outages(evidence):
                     evidence.first("mend"),
                 )
             )
+    # The agent is done with the server once that step opens, even if it cannot signal its pods.
+    last_steps = (e for e in evidence.entries(Kind.STEP_STARTED) if _OWN_SERVER.search(e["event"]))
+    found += [(entry["at"], evidence.first("mend")) for entry in last_steps]
     if evidence.scenario.one_unit:
         found += kubelet_silences(evidence) + spans(evidence, "kubelet-down")
         found += [(0, NEVER)] * evidence.scenario.has("kubelet-down")

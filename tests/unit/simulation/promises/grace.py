@@ -22,9 +22,10 @@ def terminations(evidence):
             yield signals[0], next(iter(evidence.happenings("kill", pod=name)), None)
 
 
-def call_lag(evidence):
-    """A grace runs from when the call to the runtime is made, and not from when it lands."""
-    return evidence.scenario.latency + 0.11
+def call_lag(evidence, began):
+    """A grace runs from when the call to the runtime is made, and a crash can delay its landing."""
+    lost = faults.seconds(faults.absences(evidence), began.at - 1, began.at)
+    return evidence.scenario.latency + 0.11 + lost
 
 
 def _turns(evidence, name):
@@ -45,7 +46,7 @@ def each_pod_gets_its_grace(evidence):
         excuse = faults.shut_down_by_kubelet(evidence, began.pod)
         if kill and (owed := _owed(evidence, began, kill.at)) is not None:
             lived = kill.at - began.at
-            kept = lived >= math.floor(owed) - call_lag(evidence)
+            kept = lived >= math.floor(owed) - call_lag(evidence, began)
             yield require(kept, f"{kill}, after {lived:.2f} of its {owed:.2f}s", excuse)
         # A pod that exits in good time shows its grace only in the report, which has its last turn.
         entry = drained.reported_pods.get(began.pod)
@@ -60,11 +61,12 @@ def each_pod_gets_its_grace(evidence):
 def a_pause_costs_no_grace(evidence):
     """A pod that waited while the kubelet was paused gets what its step had left before that."""
     for began, kill in terminations(evidence):
+        starts = [entry["at"] for entry in evidence.entries(Kind.DRAIN_STARTED)]
         for_good = [entry["at"] for entry in evidence.entries(Kind.KUBELET_STOPPED)]
         pauses = [
             pause
             for pause in evidence.by_agent("pause the kubelet")
-            if pause.at not in for_good
+            if pause.at not in for_good and not any(pause.at < at < began.at for at in starts)
             if pause.at
             < began.at
             < evidence.first("unpause the kubelet", "stop the kubelet", since=pause.at) + 1
@@ -75,7 +77,7 @@ def a_pause_costs_no_grace(evidence):
         if (owed := _owed(evidence, began._replace(at=pauses[0].at), kill.at)) is not None:
             lived = kill.at - began.at
             owed -= faults.seconds(faults.absences(evidence), pauses[0].at, kill.at)
-            kept = lived >= math.floor(owed) - call_lag(evidence) - LAST_SECOND
+            kept = lived >= math.floor(owed) - call_lag(evidence, began) - LAST_SECOND
             excuse = faults.shut_down_by_kubelet(evidence, began.pod)
             yield require(kept, f"{kill}, after a pause and {lived:.2f} of its {owed:.2f}s", excuse)
 
@@ -90,7 +92,7 @@ def each_step_gets_its_floor(evidence):
             excuse = faults.shut_down_by_kubelet(evidence, began.pod)
             ends = [share.ends_at for share in shares]
             if began.at + owed > min(ends):
-                owed -= LAST_SECOND + call_lag(evidence)
+                owed -= LAST_SECOND + call_lag(evidence, began)
                 # The step of a pod that came late takes a guarantee that nobody had kept for it.
                 if any(0 < each.arrives_at < began.at for each in evidence.scenario.tenants):
                     owed -= max(ends) - min(ends)
@@ -100,7 +102,7 @@ def each_step_gets_its_floor(evidence):
                     excuse = NO_MARGIN
             since = min(share.allowance.since for share in shares)
             owed -= faults.seconds(faults.absences(evidence), since, kill.at)
-            kept = lived >= math.floor(owed) - call_lag(evidence)
+            kept = lived >= math.floor(owed) - call_lag(evidence, began)
             yield require(kept, f"{kill}, after {lived:.2f} of its floor of {owed:.2f}s", excuse)
 
 

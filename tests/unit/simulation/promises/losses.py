@@ -1,10 +1,12 @@
 """Promise 7: the loss of any one thing degrades the drain and is reported. It never ends it."""
 
+import functools
+
 from agent.system.events import Kind
 from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.grace import NO_MARGIN, SHORT_STEP
 from tests.unit.simulation.promises.scope import is_regular_eviction
-from tests.unit.simulation.promises.verdict import require
+from tests.unit.simulation.promises.verdict import require, require_none_of
 from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS, NEVER
 
 API_SILENCE = 4.5  # after this, the agent goes on without a server that does not answer
@@ -34,13 +36,8 @@ def every_pod_is_stopped(evidence):
     for each, due_at in left_to_finish(evidence):
         then = evidence.as_of(due_at)
         left = [box for box in then.running if box.tenant.arrives_at < due_at - 1]
-        yield require(True, "") if not left else _left_running(evidence, each, then, due_at, left)
-
-
-def _left_running(evidence, each, then, due_at, boxes):
-    excuses = [_excuse(evidence, each, then, due_at, box) for box in boxes]
-    culprit = boxes[excuses.index(min(excuses))]
-    return require(False, f"{culprit.handle.id} still ran at {due_at:.2f}", min(excuses))
+        excuse_for = functools.partial(_excuse, evidence, each, then, due_at)
+        yield require_none_of(left, f"at {due_at:.2f}", excuse_for)
 
 
 def _excuse(evidence, each, then, due_at, box):
@@ -153,47 +150,39 @@ def replaceable_pods_are_evicted_while_the_api_answers(evidence):
 
 def evicted_objects_are_removed(evidence):
     """A successor may be waiting for that. If the agent cannot do it, it says so."""
-    for moment in evidence.finishes:
-        for name, entry in (
-            moment.reported_pods.items() if moment.report and moment.report["all"] else ()
-        ):
+    for moment in (each for each in evidence.finishes if each.report and each.report["all"]):
+        for name, entry in moment.reported_pods.items():
             stopped = entry["outcome"] != "unknown" and name not in moment.mounted
-            if not (stopped and evidence.first("delete", pod=name) < moment.at):
-                continue
-            tenant, excuse = evidence.tenants[name], ""
-            exited_at = max(
-                (e.at for e in evidence.happenings("exit", pod=name) if e.at <= moment.at),
-                default=moment.at,
-            )
-            if faults.overlap(faults.api_outages(evidence), exited_at, moment.at):
-                excuse = "the API server was away after the pod's exit"
-            elif tenant.undeletable and tenant.webhook_until > exited_at:
-                excuse = "a webhook denied its deletion"
-            elif (
-                faults.runtime_fails(evidence, tenant, exited_at, moment.at)
-                and not evidence.scenario.processes_visible
-            ):
-                excuse = "only the runtime could tell that it had stopped, and it failed"
-            warnings = str(evidence.said(Kind.DEGRADED))
-            told = (
-                "remove an evicted pod" in warnings
-                or "The time ran out" in warnings
-                or "volume" in entry["note"]
-            )
-            losses = [
-                e
-                for e in evidence.entries(Kind.API_LOST, Kind.RECOVERED)
-                if e["at"] <= moment.at and "API" in e["event"]
-            ]
-            told |= bool(losses) and losses[-1]["kind"] is Kind.API_LOST
-            if faults.answered_too_late(evidence, tenant):
-                excuse = "the answer to its eviction came too late"
-            kept = (
-                name not in moment.objects
-                or evidence.first("remove", pod=name) < moment.at + 2
-                or told
-            )
-            yield require(kept, f"the object of {name} was left, and nothing says so", excuse)
+            if stopped and evidence.first("delete", pod=name) < moment.at:
+                gone = (
+                    name not in moment.objects or evidence.first("remove", pod=name) < moment.at + 2
+                )
+                kept = gone or "volume" in entry["note"] or _said_it_could_not(evidence, moment)
+                excuse = _cannot_remove(evidence, evidence.tenants[name], moment)
+                yield require(kept, f"the object of {name} was left, and nothing says so", excuse)
+
+
+def _said_it_could_not(evidence, moment):
+    changes = evidence.entries(Kind.API_LOST, Kind.RECOVERED)
+    kinds = [each["kind"] for each in changes if each["at"] <= moment.at and "API" in each["event"]]
+    warnings = str(evidence.said(Kind.DEGRADED))
+    unsent = "remove an evicted pod" in warnings or "The time ran out" in warnings
+    return unsent or kinds[-1:] == [Kind.API_LOST]
+
+
+def _cannot_remove(evidence, tenant, moment):
+    exits = (each.at for each in evidence.happenings("exit", pod=tenant.pod.name))
+    exited_at = max((at for at in exits if at <= moment.at), default=moment.at)
+    hidden = not evidence.scenario.processes_visible
+    if faults.answered_too_late(evidence, tenant):
+        return "the answer to its eviction came too late"
+    if faults.overlap(faults.api_outages(evidence), exited_at, moment.at):
+        return "the API server was away after the pod's exit"
+    if tenant.undeletable and tenant.webhook_until > exited_at:
+        return "a webhook denied its deletion"
+    if hidden and faults.runtime_fails(evidence, tenant, exited_at, moment.at):
+        return "only the runtime could tell that it had stopped, and it failed"
+    return ""
 
 
 def a_drain_keeps_its_settings(evidence):

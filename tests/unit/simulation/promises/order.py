@@ -1,7 +1,9 @@
 """Promise 1, and the place of etcd in "Order"."""
 
+import functools
+
 from tests.unit.simulation.promises import faults, steps
-from tests.unit.simulation.promises.verdict import require
+from tests.unit.simulation.promises.verdict import require_none_of
 
 TOUCHES = ("hook", "term", "kill", "delete")
 
@@ -11,13 +13,7 @@ def _waits_for(evidence, is_later, goes_first):
         if not is_later(evidence.tenants[touch.pod].pod):
             continue
         early = [box for box in touch.running if goes_first(box.pod)]
-        yield require(True, "") if not early else _in_spite_of(evidence, touch, early)
-
-
-def _in_spite_of(evidence, touch, boxes):
-    excuses = [_excuse(evidence, touch, box) for box in boxes]
-    culprit = boxes[excuses.index(min(excuses))]
-    return require(False, f"{touch}, while {culprit.handle.id} ran", min(excuses))
+        yield require_none_of(early, f"at {touch}", functools.partial(_excuse, evidence, touch))
 
 
 def _excuse(evidence, touch, box):

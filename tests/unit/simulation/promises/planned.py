@@ -51,9 +51,7 @@ def no_grace_is_cut(evidence):
         if kill and tenant.pod.grace and _unhurried(evidence, since, kill.at):
             lived = kill.at - began.at
             excuse = "the pod arrived as the host went down" * _came_too_late(evidence, tenant)
-            # A crash can come between the start of the grace and the call that sends the signal.
-            lost = faults.seconds(faults.absences(evidence), began.at - 1, began.at)
-            kept = lived >= tenant.pod.grace - call_lag(evidence) - lost
+            kept = lived >= tenant.pod.grace - call_lag(evidence, began)
             yield require(kept, f"{kill}, after {lived:.2f} of its {tenant.pod.grace}s", excuse)
 
 

@@ -9,7 +9,6 @@ from tests.unit.simulation.scenario import NEVER
 
 MARGIN = 15
 NOTICE_BEGINS, NOTICE_ENDS_EARLY, NOTICE_LINGERS = 3600, 5, 30
-UNATTENDED = 240  # after this, `drain --all` undoes itself
 _RESUME_REFUSALS = "the agent is not running", "the host is shutting down"
 
 
@@ -131,14 +130,16 @@ def _of_notice(evidence, notice):
     # That is when no more is left than a shutdown would get.
     urgent_at = notice.expires_at - wanted(evidence.scenario.settings) - NOTICE_ENDS_EARLY
     urgent_at = max(notice.at, urgent_at)
-    return [
-        Standing(
-            notice, early_at, min(urgent_at, _ends_at(evidence, notice, early_at)), False, False
-        ),
-        Standing(
-            notice, urgent_at, min(lapses_at, _ends_at(evidence, notice, urgent_at)), True, True
-        ),
-    ]
+    found = []
+    for since, until, urgent in (early_at, urgent_at, False), (urgent_at, lapses_at, True):
+        # The agent keeps only in its memory that root has overruled a notice.
+        forgotten_at = evidence.first(
+            "crash", "restart the agent", since=resumed_at(evidence, since)
+        )
+        for at in since, forgotten_at:
+            ends_at = min(until, _ends_at(evidence, notice, at))
+            found.append(Standing(notice, at, ends_at, urgent, urgent))
+    return found
 
 
 def _of_shutdown(evidence, shutdown, earlier):

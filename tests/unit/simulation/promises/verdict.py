@@ -13,3 +13,9 @@ def require(kept, failure, unless=""):
     if kept:
         return Verdict()
     return Verdict(excuse=unless) if unless else Verdict(failure=str(failure))
+
+
+def require_none_of(boxes, when, excuse_for):
+    """Each container that is there needs an excuse of its own."""
+    excuse, culprit = min(((excuse_for(box), box.handle.id) for box in boxes), default=("", ""))
+    return require(not boxes, f"{culprit} still ran {when}", excuse)

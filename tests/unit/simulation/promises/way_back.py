@@ -55,6 +55,12 @@ def _wants_the_cordon_until(evidence, each):
             faults.api_outages(evidence) + faults.absences(evidence), each.since, gave_up_at
         )
         lasts = not can_fail or standing.finish_of(evidence, each) < min(gave_up_at, each.until)
+        # Two requests that keep the budgets go on as one, and so give up together.
+        others = (
+            other for other in evidence.accepted if other.keeps_budgets and other is not request
+        )
+        if request.keeps_budgets and any(e.at < standing.finish_of(evidence, each) for e in others):
+            lasts = False
     else:
         # A reboot can give up, and `drain --all` ends with its timer or with the agent.
         lasts = evidence.first("power off") < gave_up_at
