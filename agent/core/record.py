@@ -283,6 +283,8 @@ class Record:
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.may_be_signalled or pod.signalled or pod.overridden:
                     fresh = replace(kept, ended_at=None, presumed=False, remark="", refusal="")
+                    if old.phase is Phase.DRAINED and not pod.deleted:
+                        fresh.began_at = None  # its time ran out, perhaps before any signal
                     if pod.evicted_at and not pod.replacement:
                         # The kubelet goes on now and signals it, so a second wait would be idle.
                         fresh.replacement = Replacement.UNKNOWN

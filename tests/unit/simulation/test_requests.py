@@ -174,3 +174,11 @@ def test_a_planned_drain_that_finishes_in_its_last_moment_is_not_undone():
     [finished] = play(WEB, deadline=60, **options).finishes
     evidence = play(WEB, deadline=finished.at - TRIGGER_AT + 0.05, **options)
     assert (evidence.drained.exit_status, evidence.drained.marks[2]) == (0, {"unschedulable": True})
+
+
+def test_a_pod_that_a_hasty_drain_never_reached_gets_its_grace_in_the_shutdown():
+    slow = tenant("slow", Behaviour("main", 20), controller=None)
+    pods = tenant("web", Behaviour("main", NEVER)), slow
+    options = {"latency": 0.2, "processes_visible": False, "faults": {"kubelet-down": 0}}
+    evidence = play(*pods, earlier=Earlier(whole=True, before=60, limit=2), **options)
+    assert when(evidence, "exit", "slow") - when(evidence, "term", "slow") == pytest.approx(20)

@@ -9,6 +9,7 @@ from tests.unit.simulation.scenario import NEVER
 
 MARGIN = 15
 NOTICE_BEGINS, NOTICE_ENDS_EARLY, NOTICE_LINGERS = 3600, 5, 30
+NOTICE_POLL = 1
 _RESUME_REFUSALS = "the agent is not running", "the host is shutting down"
 
 
@@ -132,12 +133,15 @@ def _of_notice(evidence, notice):
     urgent_at = max(notice.at, urgent_at)
     found = []
     for since, until, urgent in (early_at, urgent_at, False), (urgent_at, lapses_at, True):
+        # A `resume` overrules a notice only once the agent has read it.
+        starts = (e["at"] for e in evidence.entries(Kind.DRAIN_STARTED) if "notice" in e["event"])
+        read_at = min([since + NOTICE_POLL, *(at for at in starts if at >= since)])
         # The agent keeps only in its memory that root has overruled a notice.
         forgotten_at = evidence.first(
-            "crash", "restart the agent", since=resumed_at(evidence, since)
+            "crash", "restart the agent", since=resumed_at(evidence, read_at)
         )
-        for at in since, forgotten_at:
-            ends_at = min(until, _ends_at(evidence, notice, at))
+        for at, known_at in (since, read_at), (forgotten_at, forgotten_at):
+            ends_at = min(until, _ends_at(evidence, notice, known_at))
             found.append(Standing(notice, at, ends_at, urgent, urgent))
     return found
 
