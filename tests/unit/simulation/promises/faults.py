@@ -6,6 +6,7 @@ import re
 from agent.system.events import Kind
 from tests.unit.simulation.agent import RESTART
 from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
+from tests.unit.simulation.story import BOOTS_IN
 
 # The agent probes a lost API server once a second, and a probe can hang for two more.
 API_FOUND_AGAIN = 3.5
@@ -88,6 +89,10 @@ def absences(evidence):
         stopped_at = job.at if job.what == "stop the agent" else started_at - RESTART
         found.append((max(job.at, stopped_at), started_at + 0.05))
     return found
+
+
+def boots(evidence):
+    return [(each.at, each.at + BOOTS_IN) for each in evidence.happenings("power off")]
 
 
 def runtime_fails(evidence, tenant, since, until):

@@ -86,9 +86,10 @@ def a_loss_is_reported(evidence):
         worked = [act for act in evidence.by_agent("term") if each.since < act.at < due_at]
         if not worked:
             continue
-        outages = faults.spans(evidence, *API_FAULTS)
+        # A drain that began sooner may have been done with the server before it was lost.
+        outages, since = faults.spans(evidence, *API_FAULTS), evidence.accepted[0].at
         if (
-            any(begins < each.since and ends > due_at for begins, ends in outages)
+            any(begins < since and ends > due_at for begins, ends in outages)
             and due_at > each.since + API_SILENCE
         ):
             yield require("API server" in warnings, "the loss of the API server was not reported")

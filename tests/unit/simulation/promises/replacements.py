@@ -131,7 +131,9 @@ def the_wait_for_a_replacement_ends(evidence):
         for name, entry in moment.reported_pods.items():
             if entry["replacement"]:
                 away = faults.seconds(
-                    faults.absences(evidence), evidence.first("delete", pod=name), moment.at
+                    faults.absences(evidence) + faults.boots(evidence),
+                    evidence.first("delete", pod=name),
+                    moment.at,
                 )
                 yield require(
                     entry["replacementSeconds"] <= most + away,

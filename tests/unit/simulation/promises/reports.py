@@ -67,8 +67,9 @@ def _unseen(evidence, box, moment):
         return ""
     if not moment.report["all"]:
         return "the pod arrived as the API server was lost"
-    if faults.overlap(faults.absences(evidence), moment.at - 1, moment.at):
-        return "the agent came back with no list of pods, and no time to ask the runtime"
+    out_of_time = "The time ran out" in str(evidence.said(Kind.DEGRADED))
+    if out_of_time or faults.overlap(faults.absences(evidence), moment.at - 1, moment.at):
+        return "the API server did not show the pod, and no time was left to ask the runtime"
     return faults.out_of_reach(evidence, box, then)
 
 

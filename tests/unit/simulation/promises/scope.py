@@ -4,7 +4,6 @@ from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.order import TOUCHES
 from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
-from tests.unit.simulation.story import BOOTS_IN
 
 SEES_THE_END = 2.5  # to poll logind or a notice, and for a request under way to land
 
@@ -16,8 +15,7 @@ def is_regular_eviction(pod):
 
 def _standing_for(evidence, act):
     """The requests that stood, or whose end the agent could not have seen yet."""
-    blind = faults.absences(evidence) + faults.bus_outages(evidence)
-    blind += [(each.at, each.at + BOOTS_IN) for each in evidence.happenings("power off")]
+    blind = faults.absences(evidence) + faults.bus_outages(evidence) + faults.boots(evidence)
     return [
         each
         for each in standing.standings(evidence)
