@@ -189,7 +189,7 @@ class PodEntry:
     presumed: bool = False  # the outcome is a guess, until the runtime confirms it
     volume_stuck: bool = False
     kubelet_overdue: bool = False  # the kubelet did not end it in time, so the agent did
-    inherited: bool = False  # its eviction began out of this drain's sight
+    inherited: bool = False  # its termination began out of this drain's sight
 
     @property
     def ref(self) -> str:
@@ -279,7 +279,7 @@ class Record:
             if restarts and pod.method is Method.STOP:
                 continue
             # The new drain has time for another try at a stuck volume.
-            kept = replace(pod, step=0, volume_stuck=False, kubelet_overdue=False)
+            kept = replace(pod, step=0, volume_stuck=False, kubelet_overdue=False, inherited=True)
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.may_be_signalled or pod.signalled or pod.overridden:
                     fresh = replace(kept, ended_at=None, presumed=False, remark="", refusal="")

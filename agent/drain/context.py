@@ -47,7 +47,7 @@ class Drain:
         # By the UID on the node. A pod has none until a step is done with it.
         self.stages: dict[str, Stage] = {}
         for entry in record.pods.values():
-            entry.inherited = entry.may_be_signalled
+            entry.inherited |= entry.may_be_signalled
         self.released: set[str] = set()  # the volumes that have left `volumesInUse`
 
     @property

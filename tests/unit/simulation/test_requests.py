@@ -182,3 +182,9 @@ def test_a_pod_that_a_hasty_drain_never_reached_gets_its_grace_in_the_shutdown()
     options = {"latency": 0.2, "processes_visible": False, "faults": {"kubelet-down": 0}}
     evidence = play(*pods, earlier=Earlier(whole=True, before=60, limit=2), **options)
     assert when(evidence, "exit", "slow") - when(evidence, "term", "slow") == pytest.approx(20)
+
+
+def test_a_pod_that_dies_of_its_sigkill_between_two_drains_is_reported_as_killed():
+    slow = tenant("slow", Behaviour("main", 10, unkillable=True), controller=None, grace=1)
+    evidence = play(slow, earlier=Earlier(whole=True, before=60, limit=5))
+    assert evidence.drained.reported_pods["slow"]["outcome"] == "killed"

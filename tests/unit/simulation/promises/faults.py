@@ -5,7 +5,7 @@ import re
 
 from agent.system.events import Kind
 from tests.unit.simulation.agent import RESTART
-from tests.unit.simulation.scenario import API_FAULTS, NEVER, RUNTIME_FAULTS
+from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS, NEVER, RUNTIME_FAULTS
 from tests.unit.simulation.story import BOOTS_IN
 
 # The agent probes a lost API server once a second, and a probe can hang for two more.
@@ -55,6 +55,10 @@ def api_outages(evidence):
                 (lost_at - 0.01, min((at for at in returns if at > lost_at), default=NEVER))
             )
     return [(begins, ends + API_FOUND_AGAIN) for begins, ends in found if begins < NEVER]
+
+
+def api_trouble(evidence):
+    return api_outages(evidence) + spans(evidence, "api-slow", *API_HICCUPS)
 
 
 def bus_outages(evidence):

@@ -7,7 +7,7 @@ from tests.unit.simulation.promises import clock, faults, standing, steps
 from tests.unit.simulation.promises.grace import NO_MARGIN, SHORT_STEP
 from tests.unit.simulation.promises.scope import is_regular_eviction
 from tests.unit.simulation.promises.verdict import require, require_none_of
-from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS, NEVER
+from tests.unit.simulation.scenario import API_FAULTS, NEVER
 
 API_SILENCE = 4.5  # after this, the agent goes on without a server that does not answer
 
@@ -100,8 +100,9 @@ def a_loss_is_reported(evidence):
 
 
 def _api_answers(evidence, since, until):
-    trouble = faults.api_outages(evidence) + faults.spans(evidence, "api-slow", *API_HICCUPS)
-    return not faults.overlap(trouble + faults.absences(evidence), since, until)
+    return not faults.overlap(
+        faults.api_trouble(evidence) + faults.absences(evidence), since, until
+    )
 
 
 def the_node_is_cordoned_while_the_api_answers(evidence):

@@ -52,7 +52,7 @@ def _wants_the_cordon_until(evidence, each):
         return each.until
     if request.kind == "drain" and not each.stops_all_pods:
         can_fail = request.keeps_budgets or faults.overlap(
-            faults.api_outages(evidence) + faults.absences(evidence), each.since, gave_up_at
+            faults.api_trouble(evidence) + faults.absences(evidence), each.since, gave_up_at
         )
         lasts = not can_fail or standing.finish_of(evidence, each) < min(gave_up_at, each.until)
         # Two requests that keep the budgets go on as one, and so give up together.
