@@ -92,7 +92,11 @@ def shares(evidence, name, began, until):
     """
     since = min(began.at, evidence.first("delete", pod=name)) - 2
     found = [each for each in allowances(evidence) if each.since <= until and each.until >= since]
-    if not found:
+    # A notice can join a planned reboot's shutdown, whose bands are no longer the settings' own.
+    lengthened = any(
+        e.request.is_shutdown and not e.hurried for e in standing.in_force(evidence, began.at)
+    )
+    if lengthened or not found:
         return []
     staying = _left_for_later(evidence, began, until) - {name}
     # An earlier step also leaves its pods for later if they outlast it, or their volumes do.
