@@ -175,8 +175,9 @@ def _pod_lists(evidence, until):
         for pods in [listed, listed | blind] if blind else [listed]:
             for each in [pods, pods | forged] if forged else [pods]:
                 yield each, ()
-                if late & names:
-                    yield each, late
+                # A pod that the API server shows only in mid-drain counts as late too.
+                for some in {frozenset(late & names), frozenset((late | unlisted) & names)}:
+                    yield from [(each, some)] * bool(some)
 
 
 @functools.lru_cache(maxsize=1)

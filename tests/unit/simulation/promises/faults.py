@@ -134,6 +134,13 @@ def answered_too_late(evidence, tenant):
     return gave_up and bool(evidence.happenings("delete", pod=tenant.pod.name))
 
 
+def flags_forgotten(evidence):
+    """Until logind's signal comes, the flags of a reboot that skips its wait are in memory only."""
+    asked_at = evidence.first("ask for the reboot")
+    crashed = evidence.first("crash", since=asked_at) < asked_at + 0.01
+    return "the agent crashed as it asked logind, and forgot the command's flags" * crashed
+
+
 def log_lost(evidence, by):
     return "the agent had lost the drain's log" * (evidence.first("lose the log") < by)
 

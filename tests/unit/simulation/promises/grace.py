@@ -51,6 +51,8 @@ def each_pod_gets_its_grace(evidence):
         # A pod that exits in good time shows its grace only in the report, which has its last turn.
         entry = drained.reported_pods.get(began.pod)
         same_drain = began.at < drained.at <= standing.undone_at(evidence, began.at)
+        starts = (each["at"] for each in evidence.entries(Kind.DRAIN_STARTED) if "trigger" in each)
+        same_drain &= not any(began.at < at < drained.at for at in starts)
         if entry and not kill and same_drain and len(turns := _turns(evidence, began.pod)) == 1:
             turn = began._replace(at=max(began.at, turns[0]))
             given, owed = entry["graceSeconds"], _owed(evidence, turn, drained.at) or 0

@@ -71,12 +71,7 @@ def in_place_evicts_nothing(evidence):
     in_place = requests and all("in-place" in each.flags for each in requests)
     if in_place or (requests and not evidence.scenario.settings.evict):
         deletions = evidence.happenings("delete")
-        asked_at = evidence.first("ask for the reboot")
-        crashed = (
-            "now" in requests[0].flags and evidence.first("crash", since=asked_at) < asked_at + 0.01
-        )
-        excuse = "the agent crashed before logind's signal, and forgot the flags of --now" * crashed
-        yield require(not deletions, deletions and deletions[0], excuse)
+        yield require(not deletions, deletions and deletions[0], faults.flags_forgotten(evidence))
 
 
 CHECKS = (

@@ -89,6 +89,8 @@ def a_cordon_lasts_while_it_is_wanted(evidence):
         if cordoned_at < until:
             lifted_at = evidence.first("uncordon", since=since)
             excuse = faults.log_lost(evidence, lifted_at)
+            if each.request.kind == "reboot" and lifted_at > evidence.first("power off"):
+                excuse = excuse or faults.flags_forgotten(evidence)
             yield require(
                 lifted_at >= until,
                 f"uncordoned at {lifted_at:.2f}, in the {each.request.kind} of {each.since}",
