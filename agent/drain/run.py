@@ -119,6 +119,9 @@ class _Phases:
         if self._out_of_time:
             log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
         await account_for_every_pod(drain, self._pending, out_of_time=self._out_of_time)
+        # With no list of pods from anywhere, an empty record does not show an empty node.
+        listed = drain.ports.watch.live or self._pending.runtime_answered
+        blind = state.stops_all_pods and not (record.pods or listed)
         # A planned reboot leaves these hooks to the drain of its shutdown.
         if not (state.post_hooks_started or state.policy.then is Then.ASK_LOGIND):
             state.post_hooks_started = True
@@ -129,9 +132,6 @@ class _Phases:
         await drain.api.flush(timetable.phases_end_at)
         if not state.stops_all_pods:
             account_for_arrivals(drain, self._pending)
-        # With no list of pods from anywhere, an empty record does not show an empty node.
-        listed = drain.ports.watch.live or self._pending.runtime_answered
-        blind = state.stops_all_pods and not (record.pods or listed)
         state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
         summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
         log.info(summary, kind=Kind.DRAIN_FINISHED, seconds=round(record.seconds, 3))

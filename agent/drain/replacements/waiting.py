@@ -23,7 +23,8 @@ async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     if not (fresh and drain.settings.replacement_wait) or drain.api.lost:
         return
     # A pod that needs the whole step must not cost the others their wait.
-    spare = max(drain.scale, min(map(latest_start, tasks)) - now())
+    least = min(drain.scale, (tasks[0].window.kill_at - now()) / 4)
+    spare = max(least, min(map(latest_start, tasks)) - now())
     if lookups := drain.replacements.look_up(task.pod for task in fresh):
         await asyncio.wait(lookups, timeout=min(LOOKUP_WAIT * drain.scale, spare))
     for task in fresh:

@@ -48,16 +48,13 @@ class PendingSteps:
         drain, watch = self._drain, self._drain.ports.watch
         if not drain.state.stops_all_pods:
             return
-        if arrived := {uid: pod for uid, pod in watch.pods.items() if uid not in self._from_api}:
-            # A late pod may be a replacement that got past the cordon: evicting it would loop.
-            self._late |= arrived.keys()
-            self._from_api |= arrived
-            self._make_plan()
+        self._add_late_pods()
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
             if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
                 self._runtime_failed = True
             await self._reopen_restarted()
+            self._add_late_pods()  # the API server may have come back meanwhile
 
     def steps(self) -> list[Step]:
         """List the steps in order, beginning with the evictions that the kubelet carries out."""
@@ -87,6 +84,14 @@ class PendingSteps:
             for step in self._unfinished()
         )
         return [step for step in halves if step.pods]
+
+    def _add_late_pods(self) -> None:
+        """A late pod may be a replacement that got past the cordon: evicting it would loop."""
+        pods = self._drain.ports.watch.pods
+        if arrived := {uid: pod for uid, pod in pods.items() if uid not in self._from_api}:
+            self._late |= arrived.keys()
+            self._from_api |= arrived
+            self._make_plan()
 
     def _unfinished(self) -> Iterator[Step]:
         for step in self.plan.steps:

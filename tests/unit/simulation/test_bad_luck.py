@@ -236,3 +236,10 @@ def test_a_pod_whose_eviction_was_never_answered_still_has_its_object_removed():
     evidence = play(tenant("web", Behaviour("main", 10), grace=30), latency=0.2, **lost)
     assert when(evidence, "delete") < 0.6
     assert when(evidence, "exit") < when(evidence, "remove")
+
+
+def test_pods_that_the_api_shows_while_a_dead_runtime_is_asked_are_drained():
+    faults = {"runtime-hangs": 0, "api-refuses": 0}
+    lasts = {"api-refuses": TRIGGER_AT + 6.5}
+    evidence = play(tenant("bare", controller=None), faults=faults, lasts=lasts, saved_list=False)
+    assert outcomes(evidence) == {"bare": Outcome.EXITED}

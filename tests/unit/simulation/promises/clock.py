@@ -93,9 +93,9 @@ def shares(evidence, name, began, until):
     since = min(began.at, evidence.first("delete", pod=name)) - 2
     found = [each for each in allowances(evidence) if each.since <= until and each.until >= since]
     # A notice can join a planned reboot's shutdown, whose bands are no longer the settings' own.
-    lengthened = any(
-        e.request.is_shutdown and not e.hurried for e in standing.in_force(evidence, began.at)
-    )
+    own_drain = any(e.get("trigger") == "logind" for e in evidence.entries(Kind.DRAIN_STARTED))
+    planned = (e for e in standing.in_force(evidence, began.at) if not e.hurried)
+    lengthened = own_drain and any(each.request.is_shutdown for each in planned)
     if lengthened or not found:
         return []
     staying = _left_for_later(evidence, began, until) - {name}
@@ -137,6 +137,7 @@ def _share(allowance, pods, late, name, staying, lingering):
     unfinished = {steps.step_of(pod, settings) for pod in pods.values() if pod.name in staying}
     outlasted = (steps.step_of(pod, settings) for pod in pods.values() if pod.name in lingering)
     unfinished |= {step for step in outlasted if step < own and not own.after_evictions}
+    with_late_pods = {steps.step_of(pods[each], settings) for each in late}
     later = []
     guarantees = steps.guarantees(pods.values(), settings, late)
     for step, guarantee in guarantees.items():
@@ -144,6 +145,7 @@ def _share(allowance, pods, late, name, staying, lingering):
         in_place = min(step.band_seconds, steps.LONG_FLOOR) * (not step.after_evictions)
         if step > own:
             later.append(max(guarantee, in_place) * scale)
+            later += [in_place * scale] * bool(in_place and step in with_late_pods)
         elif step in unfinished and in_place:
             later.append(in_place * scale)
     # Under a short limit, the seconds that every step takes can outweigh the margin.

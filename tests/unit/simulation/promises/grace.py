@@ -95,8 +95,9 @@ def each_step_gets_its_floor(evidence):
             ends = [share.ends_at for share in shares]
             if began.at + owed > min(ends):
                 owed -= LAST_SECOND + call_lag(evidence, began)
-                # The step of a pod that came late takes a guarantee that nobody had kept for it.
-                if any(0 < each.arrives_at < began.at for each in evidence.scenario.tenants):
+                # A late pod, or a restarted agent's fresh plan, adds to the later guarantees.
+                late = any(0 < each.arrives_at < began.at for each in evidence.scenario.tenants)
+                if late or evidence.entries(Kind.DRAIN_RESUMED):
                     owed -= max(ends) - min(ends)
                 if evidence.tenants[began.pod].arrives_at:
                     excuse = "the pod came after the earlier steps had been given their time"

@@ -34,7 +34,8 @@ def _released_first(evidence, needs_the_kubelet):
         if evicted_at > stop.at and stays:
             continue
         shares = clock.shares(evidence, name, stop, stop.at)
-        ends_at = min((share.ends_at for share in shares), default=NEVER)
+        hurried = any(each.hurried for each in standing.in_force(evidence, stop.at))
+        ends_at = min((share.ends_at for share in shares), default=0 if hurried else NEVER)
         since = min(evicted_at, drain.since)
         api_answers = not faults.overlap(faults.api_outages(evidence), since, stop.at - 0.001)
         kept = evidence.first("release", pod=name) <= stop.at
