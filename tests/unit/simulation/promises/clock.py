@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from agent.system.events import Kind
-from tests.unit.simulation.promises import standing, steps
+from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.standing import MARGIN, NOTICE_ENDS_EARLY
 from tests.unit.simulation.scenario import NEVER
 
@@ -96,7 +96,7 @@ def shares(evidence, name, began, until):
     own_drain = any(e.get("trigger") == "logind" for e in evidence.entries(Kind.DRAIN_STARTED))
     planned = (e for e in standing.in_force(evidence, began.at) if not e.hurried)
     lengthened = own_drain and any(each.request.is_shutdown for each in planned)
-    if lengthened or not found:
+    if lengthened or not found or faults.settings_lost(evidence, until):
         return []
     staying = _left_for_later(evidence, began, until) - {name}
     # An earlier step also leaves its pods for later if they outlast it, or their volumes do.

@@ -141,6 +141,12 @@ def flags_forgotten(evidence):
     return "the agent crashed as it asked logind, and forgot the command's flags" * crashed
 
 
+def settings_lost(evidence, by):
+    """A drain's own settings are in its log, so without that the reloaded ones apply."""
+    earlier = evidence.scenario.earlier
+    return log_lost(evidence, by) if earlier and earlier.reload_to else ""
+
+
 def log_lost(evidence, by):
     return "the agent had lost the drain's log" * (evidence.first("lose the log") < by)
 

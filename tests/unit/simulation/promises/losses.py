@@ -47,7 +47,7 @@ def _excuse(evidence, each, then, due_at, box):
         return excuse
     shares = list(clock.shares(evidence, box.pod.name, then, due_at))
     if not shares:
-        return ""
+        return faults.settings_lost(evidence, due_at)
     share = min(shares, key=lambda share: share.guarantee)
     allowance, pods = share.allowance, [tenant.pod for tenant in evidence.scenario.tenants]
     steps_in_all = len(steps.floors(pods, allowance.settings)) + 1

@@ -43,9 +43,13 @@ def the_cordon_waits_for_the_kubelet(evidence):
             )
 
 
+def _left_to_kubelet(evidence):
+    return any("Leaving" in message for message in evidence.said(Kind.STANDBY))
+
+
 def _wants_the_cordon_until(evidence, each):
     request, gave_up_at = each.request, standing.gave_up_at(evidence, each.since)
-    if any("Leaving" in message for message in evidence.said(Kind.STANDBY)):
+    if _left_to_kubelet(evidence):
         # The shutdown is the kubelet's, so to the agent it is only a stop of its unit.
         each = replace(each, until=min(each.until, evidence.first("systemd stops")))
     if request.is_shutdown or (request.kind == "notice" and each.hurried):
@@ -91,6 +95,8 @@ def a_cordon_lasts_while_it_is_wanted(evidence):
             excuse = faults.log_lost(evidence, lifted_at)
             if each.request.kind == "reboot" and lifted_at > evidence.first("power off"):
                 excuse = excuse or faults.flags_forgotten(evidence)
+                if _left_to_kubelet(evidence):
+                    excuse = "in standby, --now leaves the shutdown and its flags to the kubelet"
             yield require(
                 lifted_at >= until,
                 f"uncordoned at {lifted_at:.2f}, in the {each.request.kind} of {each.since}",
