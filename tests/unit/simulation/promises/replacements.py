@@ -35,11 +35,10 @@ def covered_evictions(evidence):
 
 
 def _held_up_until_another_pod_stops(evidence, eviction):
-    """By a budget, an outage, a crowd or an earlier step. A pause would cut that pod's grace."""
+    """By a budget, a crowd or an earlier step. A pause would cut that pod's grace."""
     if faults.overlap(faults.kubelet_silences(evidence), eviction.at, eviction.at):
         return False
     scenario, refused = evidence.scenario, evidence.first("refuse", pod=eviction.pod) < eviction.at
-    refused |= faults.overlap(faults.api_outages(evidence), eviction.at, eviction.at)
     earlier = eviction.at if refused else eviction.at - PROXY_LAG
     # The agent decided before it sent the request.
     decided_at = eviction.at - 2 * scenario.latency - 0.2 - 2 * scenario.has("api-slow")
