@@ -43,8 +43,8 @@ class ApiAccess:
         self.readers = BackgroundTasks()  # unlike the updates, these are never flushed
         self._listening: asyncio.Task[object] | None = None
         self._complained: set[str] = set()
-        self._is_lost, self._is_back = asyncio.Event(), asyncio.Event()
-        self._is_back.set()
+        self._is_lost, self.is_back = asyncio.Event(), asyncio.Event()
+        self.is_back.set()
         self.lost: str | None = None  # why the server counts as lost, for as long as it does
 
     async def call(self, request: Request[T]) -> T:
@@ -90,7 +90,7 @@ class ApiAccess:
 
         async def send() -> None:
             while not await self.attempt(what, request):
-                await self._is_back.wait()
+                await self.is_back.wait()
 
         return self._updates.start(what, send())
 
@@ -147,7 +147,7 @@ class ApiAccess:
 
     def _set_lost(self, reason: str) -> None:
         self.lost = reason
-        self._is_back.clear()
+        self.is_back.clear()
         self._is_lost.set()
         for task in self._in_flight:
             task.cancel()
@@ -179,4 +179,4 @@ class ApiAccess:
                     log.info("The API server answers again", kind=Kind.RECOVERED)
                     self.lost = None
                     self._is_lost.clear()
-                    self._is_back.set()
+                    self.is_back.set()

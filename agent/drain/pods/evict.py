@@ -145,11 +145,11 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
 
 async def _evict_patiently(task: PodTermination, patience_at: float) -> EvictionRefusedError | None:
     """Keep trying to evict. Return the refusal that still stands at `patience_at`, if any."""
-    window, entry, retries = task.window, task.entry, task.drain.retries
+    window, entry, retries, api = task.window, task.entry, task.drain.retries, task.drain.api
     source = ""
     while not task.is_going():
         try:
-            await _offer_eviction(task)
+            await _offer_eviction(task, was_refused=bool(source))
         except ApiError as refusal:
             task.drain.pause.release(entry.uid)  # the other pods must not wait for a budget
             # A request that can wait also waits out a server that is lost or failing.
@@ -160,12 +160,14 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
             if not entry.refusal:
                 task.warn(Kind.BUDGET_WAITING, f"eviction refused, so waiting: {refusal}")
             entry.refusal = refusal.message
-            source = refusal.source if isinstance(refusal, EvictionRefusedError) else "the server"
+            source = refusal.source if isinstance(refusal, EvictionRefusedError) else ""
         else:
             if source:
                 retries.allowed(source)
             return None
-        await until_deadline(patience_at, retries.wait_for_turn(source))
+        # When a lost server is back, all go at once, so that a pause precedes every signal.
+        turn = api.is_back.wait() if api.lost else retries.wait_for_turn(source or entry.uid)
+        await until_deadline(patience_at, turn)
         waited = min(now(), patience_at) - window.opened_at
         if (fits := task.step.grace(task.pod, window.left - waited)) < entry.grace:
             set_grace(task.drain, task.step, task.pod, entry, fits)
@@ -173,9 +175,9 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
     return None
 
 
-async def _offer_eviction(task: PodTermination) -> None:
+async def _offer_eviction(task: PodTermination, *, was_refused: bool) -> None:
     drain = task.drain
-    if task.entry.refusal and has_to_wait(task) and not drain.pause.active:
+    if was_refused and has_to_wait(task) and not drain.pause.active:
         # A wait can last hours, so the kubelet is paused only once the budget seems to allow it.
         await drain.api.call(lambda: drain.ports.cluster.try_eviction(task.pod))
     await hold_kubelet(drain, [task])

@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from agent.core.errors import ContainerError, NodegraceError
+from agent.core.errors import ContainerError, HostError, NodegraceError
+from agent.core.plan import Method
 from agent.core.pods import Pod
 from agent.core.record import PRESUMED, Outcome, PodEntry
 from agent.core.text import seconds
@@ -79,10 +80,10 @@ def give_up(drain: Drain, entry: PodEntry, reason: str, at: float | None = None)
 async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
     """Close the entries of pods that ended, and so left the plan, while no agent ran."""
     coming = {pod.local_uid for pod in planned if not pod.status.finished}
-    for entry in list(drain.record.pods.values()):
-        if entry.ended_at is None and entry.uid not in coming:
-            unlisted = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
-            pod = drain.ports.watch.pods.get(entry.uid, unlisted)
+    for entry in [each for each in drain.record.pods.values() if each.uid not in coming]:
+        unlisted = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
+        pod = drain.ports.watch.pods.get(entry.uid, unlisted)
+        if entry.ended_at is None:
             with contextlib.suppress(ContainerError):
                 if await drain.ports.runtime.running(pod):
                     continue
@@ -90,6 +91,10 @@ async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
                     give_up(drain, entry, "nothing shows how it ended", now())
                 else:
                     _record_end(drain, entry, pod, out_of_time=False)
+        if entry.ended_at and entry.method is Method.STOP and not drain.kubelet_is_working:
+            with contextlib.suppress(HostError):  # no step will unmount its volumes now
+                entry.volume_stuck |= bool(await drain.ports.volumes.mounted(pod))
+                drain.save(entry)
 
 
 def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -> None:

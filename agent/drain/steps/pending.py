@@ -105,7 +105,14 @@ class PendingSteps:
         """Pods that come after their step has had its time still get a floor."""
         most = step.most if step.to_evict and not step.critical else step.guarantee
         floor = min(most, LONG_FLOOR * self.plan.scale)
-        return floor if used else max(floor, step.guarantee)
+        # Pods that the evicting phase has deferred may have spent some of their grace on waiting.
+        entries = (self._drain.record.pods.get(pod.local_uid) for pod in step.pods)
+        left = max(e.grace if e and self._is_deferred(step, e) else math.inf for e in entries)
+        return floor if used else max(floor, min(step.guarantee, left))
+
+    def _is_deferred(self, step: Step, entry: PodEntry) -> bool:
+        gave_up = entry.uid in self._drain.stages or entry.method is Method.STOP
+        return entry.uid in step.to_evict and not step.critical and gave_up
 
     def _make_plan(self) -> None:
         drain = self._drain

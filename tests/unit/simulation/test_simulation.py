@@ -51,6 +51,19 @@ def test_the_promises_hold_in_a_rare_story(seed):
     assert not broken(evidence), str(evidence)
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(2_010_663, id="the API server returns to a planned drain"),
+        pytest.param(2_008_482, id="a lower band defers all its pods"),
+        pytest.param(2_004_008, id="a pod with a volume ends in a crash, with no pod list"),
+    ],
+)
+def test_the_promises_hold_when(seed):
+    evidence = play(make_scenario(seed))
+    assert not broken(evidence), str(evidence)
+
+
 def test_every_check_is_judged():
     judged = {name for tally, *_ in quick_batches() for name in +tally.judged}
     assert judged == {check.__name__ for check in CHECKS}
