@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import time
@@ -105,13 +106,14 @@ class Daemon:
             self._mark_stopping(stopping=False)
         self._introduce()
         self._coordinator.start()
+        keep_slots = functools.partial(self._slots.keep, self._coordinator.last)
         async with asyncio.TaskGroup() as group:
             chores = [
                 group.create_task(self._watcher.run(), name="hold the lock"),
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
                 group.create_task(self._host.log.keep_sending(), name="catch up on the log"),
-                group.create_task(_restarting(self._slots.keep), name="keep the slots"),
+                group.create_task(_restarting(keep_slots), name="keep the slots"),
                 group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
             await self._watcher.tried.wait()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from agent.core.errors import NodegraceError
+from agent.core.record import Record
 from agent.daemon.node.inventory import Inventory
 from agent.daemon.returning.readiness import not_ready
 from agent.daemon.returning.way_back import WayBack
@@ -51,15 +52,18 @@ class SlotKeeper:
         self._note(await self._inventory.adapters.slots.take(most, self._boot_id))
         return await self._inventory.adapters.slots.rivals(self.holders)
 
-    async def keep(self) -> None:
+    async def keep(self, last: Record | None) -> None:
         """Follow the lock until cancelled, and give this node's slot back when that is due.
 
-        It looks even if maxUnavailable is off, since that may have been on when a slot was taken.
+        It looks even if maxUnavailable is off now, if that was on for the `last` drain.
         """
         warning = WarnOnce()
+        may_hold = bool(last and last.settings and last.settings.max_unavailable)
         while True:
+            if not (may_hold or self._keeper.current.max_unavailable):
+                self._note({})
+                await self._due.wait()
             self._due.clear()
-            wanted, may_hold = self._keeper.current.max_unavailable, True
             try:
                 await self.look()
                 if self.is_due_back and await self._is_well():
@@ -70,13 +74,10 @@ class SlotKeeper:
                 warning.clear("The reboot lock can be read again")
             except NodegraceError as error:
                 may_hold = not isinstance(error, NoLockError)
-                if wanted and self._inventory.watch.live:  # a dead watch has its own warning
+                # A dead watch has its own warning.
+                if self._keeper.current.max_unavailable and self._inventory.watch.live:
                     warning.report(f"Cannot read the reboot lock: {error}")
-            if wanted or may_hold:
-                await self._until_next_look()
-            else:
-                self._note({})
-                await self._due.wait()
+            await self._until_next_look()
 
     async def _until_next_look(self) -> None:
         look_at = now() + LOOK_EVERY

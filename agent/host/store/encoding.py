@@ -10,7 +10,7 @@ from agent.core.phases import Phase
 from agent.core.record import PRESUMED, STUCK, DrainState, Override, PodEntry, Record, Result
 
 FORMAT = 1
-UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, cattrs.BaseValidationError)
+UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, AttributeError)
 
 T = TypeVar("T")
 
@@ -41,7 +41,9 @@ def _with_facts(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_converter = cattrs.Converter(unstruct_collection_overrides={frozenset: sorted})
+_converter = cattrs.Converter(
+    detailed_validation=False, unstruct_collection_overrides={frozenset: sorted}
+)
 
 
 def _register(kind: type, complete: Any, **stored_names: str) -> None:
