@@ -97,7 +97,8 @@ async def test_an_idle_agent_writes_only_when_the_plan_would_change(node):
     await node.protect()
     await saved(node, "web")
     metrics = node.scratch("/run/nodegrace/nodegrace.prom")
-    await until("the metrics", lambda: "available_seconds 135" in metrics.read_text())
+    settled = "\nnodegrace_available_seconds 135", "\nnodegrace_protected 1"
+    await until("the metrics", lambda: all(each in metrics.read_text() for each in settled))
     before, asked = stamps(), len(node.cluster.requests())
 
     listings = node.runtime.listings
