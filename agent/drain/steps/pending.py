@@ -73,8 +73,7 @@ class PendingSteps:
         drain = self._drain
 
         def evicts(step: Step, pod: Pod) -> bool:
-            entry = drain.record.pods.get(pod.local_uid)
-            deferred = pod.local_uid in drain.stages or (entry and entry.method is Method.STOP)
+            deferred = self._is_deferred(step, drain.record.pods.get(pod.local_uid))
             return step.method(pod) is Method.EVICT and not step.critical and not deferred
 
         if drain.state.stops_all_pods and not drain.kubelet_is_working:
@@ -110,7 +109,10 @@ class PendingSteps:
         left = max(e.grace if e and self._is_deferred(step, e) else math.inf for e in entries)
         return floor if used else max(floor, min(step.guarantee, left))
 
-    def _is_deferred(self, step: Step, entry: PodEntry) -> bool:
+    def _is_deferred(self, step: Step, entry: PodEntry | None) -> bool:
+        """Whether the evicting phase has left this pod to the in-place phase."""
+        if not entry:
+            return False
         gave_up = entry.uid in self._drain.stages or entry.method is Method.STOP
         return entry.uid in step.to_evict and not step.critical and gave_up
 
