@@ -96,14 +96,14 @@ class WayBack:
         await retry_forever(self._remove_marks)
 
     async def _remove_marks(self) -> None:
+        while self.notice_stands:  # its drain cancels this, unless the notice is withdrawn first
+            await asyncio.sleep(_POLL)
         cluster, undone, hold = self._adapters().cluster, list[str](), Hold.NONE
         with suppress_status(404):  # a Node that is not registered has no marks to remove
             undone, hold = await cluster.restore(
-                keep_cordon=self._keep_cordon or self.notice_stands,
-                lift_stay_mark=self._lift_stay_mark,
+                keep_cordon=self._keep_cordon, lift_stay_mark=self._lift_stay_mark
             )
-        only_for_notice = hold is Hold.UNTIL_BOOT and not self._keep_cordon
-        self.hold = Hold.NONE if only_for_notice else hold
+        self.hold = hold
         if undone:
             message = f"Removed the {' and the '.join(undone)} from the Node"
             log.info(message, kind=Kind.NODE_RETURNED)
