@@ -203,6 +203,8 @@ class Sequence:
     async def _stop_standby_kubelet(self) -> None:
         """The kubelet's own graceful shutdown would cut the remaining pods' graces."""
         await self._watcher.check_standby()
+        if self._watcher.left_to_kubelet:  # another shutdown has begun, and needs the kubelet
+            await self._wait_for_shutdown()
         if self._watcher.standby:
             await self._way_back.kubelet(self._record).stop()
 
