@@ -104,8 +104,12 @@ def make_plan(
             to_evict.add(pod.uid)
         groups[place].append(pod)
 
-    floors = {place: _floor(place, groups[place], to_evict, settings) for place in sorted(groups)}
-    guarantees = _guarantees(floors, floors_share=1 if settings.keep_graces else 0.5)
+    kept, floors = settings.kept_graces, {}
+    for place in sorted(groups):
+        # A pod that a planned reboot did not allow for must not take time from those that it did.
+        if owed := [pod for pod in groups[place] if not kept or pod.local_uid in kept]:
+            floors[place] = _time_to_cut_nothing(owed) if kept else _floor(place, owed, to_evict)
+    guarantees = _guarantees(floors, floors_share=1 if kept else 0.5)
     steps = tuple(
         Step(
             title=_title(place),
@@ -115,9 +119,9 @@ def make_plan(
             pods=tuple(groups[place]),
             to_evict=frozenset(pod.uid for pod in groups[place] if pod.uid in to_evict),
             most=place.band.seconds * scale,
-            guarantee=guarantees[place] * scale,
+            guarantee=guarantees.get(place, 0) * scale,
         )
-        for place in floors
+        for place in sorted(groups)
     )
     return Plan(steps, settings.total * scale, available, scale)
 
@@ -164,7 +168,8 @@ def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settin
         shared = any(other.band == step.band and other.critical != step.critical for other in steps)
         needs[step.band] += _time_to_cut_nothing(step.pods) * (2 if shared else 1)
     longer = (replace(band, seconds=max(band.seconds, need)) for band, need in needs.items())
-    return replace(settings, bands=tuple(longer), keep_graces=True)
+    kept = frozenset(pod.local_uid for step in steps for pod in step.pods)
+    return replace(settings, bands=tuple(longer), kept_graces=kept)
 
 
 def band_of(pod: Pod, bands: Sequence[Band]) -> Band:
@@ -182,9 +187,7 @@ def _time_to_cut_nothing(pods: Iterable[Pod]) -> float:
     return max(LONG_FLOOR if pod.grace is None else pod.grace for pod in pods) + 2
 
 
-def _floor(place: _Place, pods: list[Pod], to_evict: set[str], settings: Settings) -> float:
-    if settings.keep_graces:
-        return _time_to_cut_nothing(pods)
+def _floor(place: _Place, pods: list[Pod], to_evict: set[str]) -> float:
     asked = max(_asks(pod, place.band.seconds) for pod in pods)
     if all(pod.uid in to_evict for pod in pods):
         return 0

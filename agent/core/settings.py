@@ -53,7 +53,7 @@ class Settings:
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
     replacement_wait: float = 30
-    keep_graces: bool = False  # each step is guaranteed its pods' graces, after a planned reboot
+    kept_graces: frozenset[str] = frozenset()  # the pods, by UID, that a planned reboot allowed for
     max_unavailable: int | None = None
     notices: dict[str, str] = field(default_factory=dict, hash=False)  # each cloud's endpoint
 
