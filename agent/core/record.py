@@ -169,6 +169,7 @@ class PodEntry:
     grace: int
     limited_by: str  # the setting that would give it more
     began_at: float | None = None  # when its termination began
+    in_place_at: float | None = None  # when its grace began afresh, with the kubelet stopped
     ended_at: float | None = None
     outcome: Outcome = Outcome.UNKNOWN
     remark: str = ""  # what went wrong, if no other field says it
@@ -283,6 +284,7 @@ class Record:
             if pod.outcome is Outcome.UNKNOWN or pod.ended_at is None:
                 if pod.deleted or pod.may_be_signalled or pod.signalled or pod.overridden:
                     fresh = replace(kept, ended_at=None, presumed=False, remark="", refusal="")
+                    fresh.in_place_at = None
                     if old.phase is Phase.DRAINED and not pod.deleted:
                         fresh.began_at = None  # its time ran out, perhaps before any signal
                     if pod.evicted_at and not pod.replacement:

@@ -111,7 +111,9 @@ class ApiAccess:
         """Warn of the updates that were never sent, unless a lost server already explains them."""
         if not self.lost and (unsent := Counter(self._updates.names)):
             listed = ", ".join(f"{what} ({number})" for what, number in sorted(unsent.items()))
-            log.warning(f"There was no time left to {listed}", kind=Kind.DEGRADED)
+            log.warning(
+                f"There was no time left for the API server to {listed}", kind=Kind.DEGRADED
+            )
 
     async def close(self, reason: str) -> None:
         """Cancel every request, and send no more for the rest of the drain."""

@@ -58,6 +58,10 @@ class Drain:
     def is_finished_with(self, uid: str) -> bool:
         return self.stages.get(uid) is Stage.FINISHED
 
+    def pod_of(self, entry: PodEntry) -> Pod:
+        unlisted = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
+        return self.ports.watch.pods.get(entry.uid, unlisted)
+
     def save(self, entry: PodEntry | None = None) -> None:
         """Put a pod's entry, or else the drain's state, where a restarted agent finds it."""
         if entry:

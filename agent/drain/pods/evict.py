@@ -108,7 +108,7 @@ async def _try_to_evict(task: PodTermination) -> bool:
         answered = await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at))
         if not (answered or task.is_going()):
             raise ApiError("the API server did not answer in time")
-        entry.inherited |= not answered
+        entry.inherited |= not entry.deleted  # no answer has shown when its deletion began
     except ApiError as error:
         if not drain.state.stops_all_pods:
             raise
@@ -152,6 +152,8 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
             await _offer_eviction(task, was_refused=bool(source))
         except ApiError as refusal:
             task.drain.pause.release(entry.uid)  # the other pods must not wait for a budget
+            # A request that failed may have landed all the same, and so begun the pod's grace.
+            entry.inherited |= not isinstance(refusal, EvictionRefusedError)
             # A request that can wait also waits out a server that is lost or failing.
             if not (isinstance(refusal, EvictionRefusedError) or task.drain.keeps_budgets):
                 raise

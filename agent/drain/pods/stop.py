@@ -23,15 +23,12 @@ async def stop_in_place(task: PodTermination) -> None:
     entry = task.entry
     if not await running(task):
         return
-    in_place = (entry.began_at or 0) >= (task.drain.state.kubelet_stopped_at or math.inf)
-    if entry.began_at and (
-        entry.hooked or entry.signalled or (in_place and entry.may_be_signalled)
-    ):
-        await terminate(task, entry.began_at)  # an earlier process began it
-        return
-    await _leave_endpoints(task)
-    task.begin("evicted, and stopping in place" if entry.deleted else "stopping in place")
-    await terminate(task, now())
+    begun = entry.hooked or entry.signalled or (entry.in_place_at and entry.may_be_signalled)
+    if not (entry.began_at and begun):  # by an earlier process, or in an earlier step
+        await _leave_endpoints(task)
+        entry.in_place_at = now()
+        task.begin("evicted, and stopping in place" if entry.deleted else "stopping in place")
+    await terminate(task, entry.in_place_at or entry.began_at or now())
 
 
 async def running(task: PodTermination) -> list[Container]:

@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from agent.core.errors import ContainerError, HostError, NodegraceError
-from agent.core.plan import Method
+from agent.core.errors import ContainerError, NodegraceError
 from agent.core.pods import Pod
 from agent.core.record import PRESUMED, Outcome, PodEntry
 from agent.core.text import seconds
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.pods.release import remove_evicted_object, unmount_volumes
 from agent.system.events import Kind, log
-from agent.system.waiting import now, result_by, until_deadline
+from agent.system.waiting import now, until_deadline
 
 VERDICT_WAIT = 2.0
+_OVERSLEPT = 0.05
 _BATCH = 8  # pods begun between two yields, so that the first need not wait for a thousand
 
 
@@ -48,10 +48,12 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
 async def _stop_and_release(task: PodTermination, stop: StopMethod) -> Stage:
     drain, entry = task.drain, task.entry
     if entry.ended_at is None:
-        if (stopped := await result_by(task.window.closes_at, stop(task))) is None:
-            return _out_of_time(drain, entry)
-        if not stopped:
-            return Stage.DEFERRED_TO_IN_PLACE
+        try:
+            async with asyncio.timeout_at(task.window.closes_at):
+                if not await stop(task):
+                    return Stage.DEFERRED_TO_IN_PLACE
+        except TimeoutError:
+            return _out_of_time(task)
         # At the window's end the runtime kills a pod, whatever is left of its grace.
         _record_end(drain, entry, task.pod, out_of_time=now() > task.window.kill_at - 0.2)
     if entry.outcome is not Outcome.UNKNOWN and not await unmount_volumes(task):
@@ -61,7 +63,10 @@ async def _stop_and_release(task: PodTermination, stop: StopMethod) -> Stage:
     return Stage.FINISHED
 
 
-def _out_of_time(drain: Drain, entry: PodEntry) -> Stage:
+def _out_of_time(task: PodTermination) -> Stage:
+    drain, entry = task.drain, task.entry
+    if now() > task.window.closes_at + _OVERSLEPT:
+        return Stage.DEFERRED_TO_IN_PLACE  # the agent was frozen, so its signals are still to send
     killed = entry.outcome is Outcome.KILLED
     if drain.state.stops_all_pods and drain.kubelet_is_working and not killed:
         return Stage.DEFERRED_TO_IN_PLACE  # the kubelet may not have signalled it yet
@@ -81,20 +86,14 @@ async def close_vanished(drain: Drain, planned: Sequence[Pod]) -> None:
     """Close the entries of pods that ended, and so left the plan, while no agent ran."""
     coming = {pod.local_uid for pod in planned if not pod.status.finished}
     for entry in [each for each in drain.record.pods.values() if each.uid not in coming]:
-        unlisted = Pod(entry.namespace, entry.name, entry.uid, in_api=False)
-        pod = drain.ports.watch.pods.get(entry.uid, unlisted)
-        if entry.ended_at is None:
-            with contextlib.suppress(ContainerError):
-                if await drain.ports.runtime.running(pod):
-                    continue
-                if entry.may_be_signalled and not (entry.containers or pod.status.container_ids):
-                    give_up(drain, entry, "nothing shows how it ended", now())
-                else:
-                    _record_end(drain, entry, pod, out_of_time=False)
-        if entry.ended_at and entry.method is Method.STOP and not drain.kubelet_is_working:
-            with contextlib.suppress(HostError):  # no step will unmount its volumes now
-                entry.volume_stuck |= bool(await drain.ports.volumes.mounted(pod))
-                drain.save(entry)
+        pod = drain.pod_of(entry)
+        with contextlib.suppress(ContainerError):
+            if entry.ended_at or await drain.ports.runtime.running(pod):
+                continue
+            if entry.may_be_signalled and not (entry.containers or pod.status.container_ids):
+                give_up(drain, entry, "nothing shows how it ended", now())
+            else:
+                _record_end(drain, entry, pod, out_of_time=False)
 
 
 def _record_end(drain: Drain, entry: PodEntry, pod: Pod, *, out_of_time: bool) -> None:

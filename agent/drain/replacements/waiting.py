@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agent.core.plan import Method
 from agent.core.record import PodEntry, Replacement
+from agent.core.services import can_overlap
 from agent.core.text import seconds, some_of
 from agent.drain.context import Drain, PodTermination
 from agent.drain.pods.release import KUBELET_REPORTS
@@ -18,15 +19,15 @@ async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     fresh = [
         task
         for task in tasks
-        if task.entry.method is Method.EVICT and not (task.entry.deleted or task.entry.services)
+        if task.entry.method is Method.EVICT and can_overlap(task.pod)
+        if not (task.entry.deleted or task.entry.services)
     ]
     if not (fresh and drain.settings.replacement_wait) or drain.api.lost:
         return
     # A pod that needs the whole step must not cost the others their wait.
-    least = min(drain.scale, (tasks[0].window.kill_at - now()) / 4)
-    spare = max(least, min(map(latest_start, tasks)) - now())
-    if lookups := drain.replacements.look_up(task.pod for task in fresh):
-        await asyncio.wait(lookups, timeout=min(LOOKUP_WAIT * drain.scale, spare))
+    spare = min(max(map(latest_start, fresh)) - now(), (tasks[0].window.kill_at - now()) / 2)
+    lookups = drain.replacements.look_up(task.pod for task in fresh)
+    await asyncio.wait(lookups, timeout=min(LOOKUP_WAIT, spare))
     for task in fresh:
         # A pod that somebody else has deleted may have had its signal already.
         pod = None if task.is_going() else task.current()

@@ -1,6 +1,11 @@
 """At a drain's end, put on record the pods that no step has finished with."""
 
+import asyncio
+import contextlib
+
+from agent.core.errors import HostError
 from agent.core.plan import regular_evictions
+from agent.core.record import PodEntry
 from agent.core.text import count, some_of
 from agent.core.timetable import Window
 from agent.drain.context import Drain
@@ -9,16 +14,18 @@ from agent.drain.steps.pending import PendingSteps, entry_for
 from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
-LAST_LOOK = 0.5  # at the runtime, for pods that the report must not leave out
+LAST_LOOK = 0.5  # at the mounts and the runtime, for what the report must not leave out
 
 
 async def account_for_every_pod(drain: Drain, pending: PendingSteps, *, out_of_time: bool) -> None:
     """A pod that still runs goes on record as unknown, whether or not its step came."""
     record = drain.record
+    # Past the deadline the lock has gone anyway, and a true report is all that is left.
+    overdue, release_at = now() > drain.state.deadline_at, pending.timetable.release_at
+    until = now() + LAST_LOOK if overdue else min(now() + LAST_LOOK, release_at)
+    ended = (e for e in record.pods.values() if e.ended_at and not drain.is_finished_with(e.uid))
+    await until_deadline(until, asyncio.gather(*(_note_mounts(drain, entry) for entry in ended)))
     if out_of_time:
-        # Past the deadline the lock has gone anyway, and a true report is all that is left.
-        overdue, release_at = now() > drain.state.deadline_at, pending.timetable.release_at
-        until = now() + LAST_LOOK if overdue else min(now() + LAST_LOOK, release_at)
         await until_deadline(until, pending.look_again())
     for step in pending.steps():
         for pod in step.pods:
@@ -27,6 +34,12 @@ async def account_for_every_pod(drain: Drain, pending: PendingSteps, *, out_of_t
     for entry in record.pods.values():
         if entry.ended_at is None:
             give_up(drain, entry, "the time ran out")
+
+
+async def _note_mounts(drain: Drain, entry: PodEntry) -> None:
+    with contextlib.suppress(HostError):
+        entry.volume_stuck |= bool(await drain.ports.volumes.mounted(drain.pod_of(entry)))
+        drain.save(entry)
 
 
 def account_for_arrivals(drain: Drain, pending: PendingSteps) -> None:

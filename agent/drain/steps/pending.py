@@ -67,6 +67,10 @@ class PendingSteps:
             if pods := tuple(pod for pod in step.pods if pod.local_uid not in elsewhere):
                 used = len(pods) < len(step.pods) or self._has_run(step)
                 in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
+        if in_place and any(map(self._is_in_grace, (first := in_place[0]).pods)):
+            # A restarted agent may know less of a pod, and so plan it for a later step.
+            strays = (pod for step in in_place[1:] for pod in step.pods if self._is_in_grace(pod))
+            in_place[0] = replace(first, pods=(*first.pods, *strays))
         return evicting + in_place
 
     def evicting_steps(self) -> list[Step]:
@@ -96,6 +100,10 @@ class PendingSteps:
         for step in self.plan.steps:
             if pods := tuple(p for p in step.pods if not self._drain.is_finished_with(p.local_uid)):
                 yield replace(step, pods=pods)
+
+    def _is_in_grace(self, pod: Pod) -> bool:
+        entry = self._drain.record.pods.get(pod.local_uid)
+        return bool(entry and entry.in_place_at and not entry.ended_at)
 
     def _has_run(self, step: Step) -> bool:
         return any(each.title == step.title and each.ended_at for each in self._drain.record.steps)
@@ -128,7 +136,8 @@ class PendingSteps:
             return math.inf
         if self._runtime_failed:
             return now() + _GLANCE  # a listing goes on meanwhile, and serves the next look
-        return max(now() + _BRIEF_LOOK, self.timetable.slack_until(steps))
+        in_grace = any(map(self._is_in_grace, steps[0].pods))
+        return max(now() + _BRIEF_LOOK, 0 if in_grace else self.timetable.slack_until(steps))
 
     async def _ask_runtime(self) -> None:
         # Mirror pods are left out, since their sandboxes have to vouch for them.
