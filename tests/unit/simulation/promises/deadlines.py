@@ -22,7 +22,7 @@ def _overdue(evidence, since, due_at, ended_at):
 
 def _released_by(evidence, each, available):
     shutdown = each.request
-    ended_at = min(evidence.released_at, each.until)
+    ended_at = min(standing.released_at(evidence, each), each.until)
     late = _overdue(evidence, each.since, each.since + available, ended_at)
     excuse = "no agent could hear of the shutdown" * standing.unheard(evidence, shutdown)
     return require(late <= 0.01, f"the host was held for {ended_at - each.since:.2f}s", excuse)

@@ -60,21 +60,27 @@ def each_pod_gets_its_grace(evidence):
             yield require(kept, f"{began.pod} was given {given} of its {owed:.2f}s", excuse)
 
 
+def _pause_ends_at(evidence, pause):
+    """Without the bus, the in-place phase begins with the kubelet still paused."""
+    for_good = (e["at"] for e in evidence.entries(Kind.KUBELET_STOPPED) if e["at"] >= pause.at)
+    return min(
+        [evidence.first("unpause the kubelet", "stop the kubelet", since=pause.at), *for_good]
+    )
+
+
 def a_pause_costs_no_grace(evidence):
     """A pod that waited while the kubelet was paused gets what its step had left before that."""
-    for began, kill in terminations(evidence):
+    for began, kill in (each for each in terminations(evidence) if each[1]):
         starts = [entry["at"] for entry in evidence.entries(Kind.DRAIN_STARTED)]
         for_good = [entry["at"] for entry in evidence.entries(Kind.KUBELET_STOPPED)]
         pauses = [
             pause
             for pause in evidence.by_agent("pause the kubelet")
-            if pause.at not in for_good and not any(pause.at < at < began.at for at in starts)
-            if pause.at
-            < began.at
-            < evidence.first("unpause the kubelet", "stop the kubelet", since=pause.at) + 1
+            if pause.at not in for_good and not any(pause.at < at < kill.at for at in starts)
+            if pause.at < began.at < _pause_ends_at(evidence, pause) + 1
         ]
         refused = evidence.happenings("refuse", pod=began.pod)
-        if not (kill and pauses and evidence.happenings("delete", pod=began.pod)) or refused:
+        if not (pauses and evidence.happenings("delete", pod=began.pod)) or refused:
             continue
         if (owed := _owed(evidence, began._replace(at=pauses[0].at), kill.at)) is not None:
             lived = kill.at - began.at

@@ -19,7 +19,7 @@ def left_to_finish(evidence):
         if not each.stops_all_pods or any(other.since > each.since for other in found):
             continue
         if each.request.is_shutdown:
-            due_at = min(evidence.released_at, evidence.first("power off"))
+            due_at = min(standing.released_at(evidence, each), evidence.first("power off"))
         elif each.request.kind == "notice":
             due_at = each.request.expires_at
         else:
@@ -95,8 +95,10 @@ def a_loss_is_reported(evidence):
             yield require("API server" in warnings, "the loss of the API server was not reported")
         if evidence.scenario.has("disk"):
             yield require("/dev/null/run" in warnings, "the loss of the disk was not reported")
-    if evidence.by_agent("fail a call"):
-        yield require("runtime" in warnings, "the loss of the runtime was not reported")
+    if failures := evidence.by_agent("fail a call"):
+        died = all(evidence.first("crash", since=each.at) == each.at for each in failures)
+        excuse = "the agent crashed in the instant in which the call failed" * died
+        yield require("runtime" in warnings, "the loss of the runtime was not reported", excuse)
 
 
 def _api_answers(evidence, since, until):

@@ -23,7 +23,10 @@ def _unhurried(evidence, since, until):
     ):
         return False
     for each in found:
-        ended_at = min(each.until, standing.finish_of(evidence, each)) + SEES_THE_END
+        # A shutdown keeps the earlier deadline of a notice that joined it, even once withdrawn.
+        joined = evidence.shutdown and evidence.shutdown.at < each.until
+        ended_at = min(NEVER if joined else each.until, standing.finish_of(evidence, each))
+        ended_at += SEES_THE_END
         if each.hurried and each.since <= until and since <= ended_at:
             return False
     return any(each.since <= since <= each.until and not each.hurried for each in found)

@@ -3,7 +3,6 @@
 from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.order import TOUCHES
 from tests.unit.simulation.promises.verdict import require
-from tests.unit.simulation.scenario import NEVER
 
 SEES_THE_END = 2.5  # to poll logind or a notice, and for a request under way to land
 
@@ -38,12 +37,7 @@ def _acts(evidence):
 
 def nothing_is_drained_unasked(evidence):
     """That includes a shutdown in standby, and a notice that is more than an hour ahead."""
-    # Once systemd stops the units, an agent that has lost its memory drains as for a bypass.
-    going_down_at = evidence.first("systemd stops") if evidence.happenings("crash") else NEVER
-    acts = (
-        act for act in _acts(evidence) if not going_down_at <= act.at <= evidence.first("power off")
-    )
-    unasked = [act for act in acts if not _standing_for(evidence, act)]
+    unasked = [act for act in _acts(evidence) if not _standing_for(evidence, act)]
     yield require(not unasked, f"{unasked and unasked[0]}, though no request stood")
 
 

@@ -1,7 +1,7 @@
 """For how long each request stands, by what docs/drain.md and docs/reboots.md say of it."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.system.events import Kind
 from tests.unit.simulation.promises import faults
@@ -35,6 +35,8 @@ def standings(evidence):
             found += _of_notice(evidence, request)
         elif request.kind == "shutdown":
             found.append(_of_shutdown(evidence, request, found))
+            if found[-1].until == request.at:
+                found += _taken_for_a_bypass(evidence, request)
         else:
             # `reboot --now` only asks logind, whose shutdown is a request of its own.
             hurried = not request.keeps_budgets and request.kind != "reboot"
@@ -155,6 +157,26 @@ def _of_shutdown(evidence, shutdown, earlier):
     if "standby" in shutdown.flags and not planned and not any(e.stops_all_pods for e in earlier):
         until = shutdown.at  # it is the kubelet's
     return Standing(shutdown, shutdown.at, until, True, not planned)
+
+
+def _taken_for_a_bypass(evidence, shutdown):
+    """Only logind can tell a restarted agent that the shutdown is the kubelet's."""
+    stops_at = evidence.first("systemd stops")
+    crashes = [each.at for each in evidence.happenings("crash") if each.at <= stops_at]
+    starts = (
+        e["at"] for e in evidence.entries(Kind.DRAIN_STARTED) if "without logind" in e["event"]
+    )
+    if not (crashes and any(at >= stops_at for at in starts)):
+        return []
+    if not faults.overlap(faults.bus_outages(evidence), crashes[-1], stops_at):
+        return []
+    bypass = replace(shutdown, kind="bypass", at=stops_at, limit=None, flags=())
+    return [Standing(bypass, stops_at, _ends_at(evidence, bypass, stops_at), True, True)]
+
+
+def released_at(evidence, each):
+    """If the lock went before this drain began, the agent holds the host by not exiting."""
+    return evidence.released_at if evidence.released_at >= each.since else each.until
 
 
 def unheard(evidence, shutdown):
