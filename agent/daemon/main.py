@@ -34,7 +34,7 @@ from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
 from agent.system.events import Kind, log
-from agent.system.waiting import BackgroundTasks, first_done, now, retry_forever
+from agent.system.waiting import first_done, now, retry_forever
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
 RESTART_PAUSE = 30.0  # before an optional feature that has failed starts again
@@ -71,16 +71,15 @@ class Daemon:
         # While this file exists, the unit's ExecStopPost= runs the agent again.
         self._stopping_mark = host.paths.run / "stopping"
         self._terminated = asyncio.Event()
-        self._background = BackgroundTasks()
         self._reloaded = asyncio.Event()
-        self._watcher = ShutdownWatcher(host.paths, host.bus, lock, self)
+        self._watcher = ShutdownWatcher(host, lock, self)
         self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
         self._way_back = way_back = WayBack(host, lambda: inventory.adapters)
         self._slots = SlotKeeper(inventory, keeper, way_back, host.boot_id, self.on_change)
         parts = Parts(host, keeper, self._watcher, inventory, way_back, self._slots, self.on_change)
         self._parts, self._coordinator = parts, DrainCoordinator(parts)
         self._commands = Commands(parts, self._coordinator)
-        self._bus_object = BusObject(host.bus, self.status, self._commands)
+        self._bus_object = BusObject(host, self.status, self._commands)
         host.log.repeat_to(self._bus_object.emit)
 
     @property
@@ -94,9 +93,7 @@ class Daemon:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(
-            signal.SIGHUP, lambda: self._background.start("reload", self._reload())
-        )
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._terminated.set)
         # systemd sets SERVICE_RESULT for ExecStopPost=, and sends that process no SIGTERM.
@@ -112,7 +109,6 @@ class Daemon:
                 group.create_task(self._watcher.run(), name="hold the lock"),
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
-                group.create_task(self._host.log.keep_sending(), name="catch up on the log"),
                 group.create_task(_restarting(keep_slots), name="keep the slots"),
                 group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
@@ -138,19 +134,19 @@ class Daemon:
                 cluster = self._inventory.adapters.cluster
                 await cluster.post_event("CgroupV1", V1_WARNING, warning=True, key=key)
 
-            self._background.start("post the cgroup v1 Event", retry_forever(post))
+            self._host.background.start("post the cgroup v1 Event", retry_forever(post))
 
     def _warn_if_disabled(self) -> None:
         if not self._keeper.current.enabled:
             log.warning("Draining is off: the settings give pods 0s", kind=Kind.UNPROTECTED)
 
-    async def _reload(self) -> None:
+    def _reload(self) -> None:
         if self._keeper.reload():
             self._host.log.settings = settings = self._keeper.current
             self._watcher.review(reloaded=True)
             self._reloaded.set()
             self._slots.review()
-            await self._inventory.reconfigure(settings)
+            self._inventory.reconfigure(settings)
             waits = self.settings != settings
             later = ". The drain in hand keeps those that it began with" if waits else ""
             log.info(f"Reloaded the settings{later}", kind=Kind.SETTINGS_RELOADED)
@@ -235,10 +231,7 @@ class Daemon:
 
     async def _close(self, *, restarts: bool) -> None:
         await asyncio.gather(
-            self._coordinator.stop(restarts=restarts),
-            self._background.close(),
-            self._watcher.answers.close(),
-            self._bus_object.answers.close(),
+            self._coordinator.stop(restarts=restarts), self._host.background.close()
         )
         self._watcher.lock.release()
         if not ((drain := self._coordinator.active) and drain.shutting_down):

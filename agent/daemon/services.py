@@ -9,6 +9,7 @@ from agent.host.systemd.bus import Bus
 from agent.host.systemd.journal import Log
 from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
+from agent.system.waiting import BackgroundTasks
 
 
 class HostServices:
@@ -23,3 +24,4 @@ class HostServices:
         self.store = Store(paths.state, self.writer)
         self.progress = Progress(paths.run, self.store)
         self.hooks = Hooks(paths)
+        self.background = BackgroundTasks()

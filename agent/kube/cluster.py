@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import enum
 import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from agent.core.errors import ApiRefusedError, EvictionRefusedError, suppress_status
+from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError, suppress_status
 from agent.core.modes import Hold
 from agent.core.pods import Pod
 from agent.core.services import Endpoints, Service
@@ -33,14 +32,6 @@ _DENIAL = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .
 _REFUSER = re.compile(r"(disruption budget|admission webhook|AdmissionPolicy) \S+")
 
 Json = dict[str, Any]
-
-
-class KubeletReport(enum.Enum):
-    """What the Node shows of this boot's kubelet."""
-
-    NONE_YET = enum.auto()
-    NOT_READY = enum.auto()
-    READY = enum.auto()
 
 
 class Cluster:
@@ -86,15 +77,15 @@ class Cluster:
             any_elsewhere=any(each.get("nodeName", node) != node for each in ready + unready),
         )
 
-    async def kubelet_report(self, boot_id: str) -> KubeletReport | None:
-        """None if the agent has left no mark on the Node, so that the report does not matter."""
-        node = await self.node()
-        if not node["metadata"].get("annotations", {}).keys() & _MARKS:
-            return None
-        return _kubelet_report(node, boot_id)
+    async def has_marks(self) -> bool:
+        return bool((await self.node())["metadata"].get("annotations", {}).keys() & _MARKS)
 
-    async def is_ready(self, boot_id: str) -> bool:
-        return _kubelet_report(await self.node(), boot_id) is KubeletReport.READY
+    async def is_ready(self, boot_id: str) -> bool | None:
+        """None until this boot's kubelet has reported."""
+        status = (await self.node()).get("status", {})
+        ready = {c["type"]: c["status"] for c in status.get("conditions", [])}.get("Ready")
+        this_boot = (status.get("nodeInfo", {}).get("bootID") or boot_id) == boot_id
+        return ready != "False" if this_boot and ready != "Unknown" else None
 
     async def cordon(self, *, unschedulable: bool, exclude: bool, stay: bool = False) -> None:
         """Marks what it changes. What somebody else had set stays theirs."""
@@ -229,21 +220,14 @@ class Cluster:
 
     async def _change_node(self, patch: Callable[[Json], Json]) -> Json:
         """Apply a patch only to the very version of the Node that it was made for."""
-        tries = _TRIES
-        while True:
-            node = await self.node()
-            change = patch(node)
-            if change == _blank() and not self._dry_run:
+        for _ in range(_TRIES):
+            change = patch(node := await self.node())
+            with suppress_status(_CONFLICT):
+                if change != _blank() or self._dry_run:
+                    change["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+                    await self._write("PATCH", await self._node_path(), change)
                 return node
-            change["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
-            try:
-                await self._write("PATCH", await self._node_path(), change)
-            except ApiRefusedError as error:
-                tries -= 1
-                if error.status != _CONFLICT or not tries:
-                    raise
-            else:
-                return node
+        raise ApiError("the Node keeps changing, so it could not be patched")
 
     async def _patch_conditions(self, path: str, conditions: list[Json], uid: str = "") -> None:
         # A UID cannot change, so the patch fails on a successor that has the pod's name.
@@ -260,14 +244,6 @@ class Cluster:
         options: Json = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
         # With a body, a DELETE ignores its query.
         return {**options, "dryRun": ["All"]} if self._dry_run else options
-
-
-def _kubelet_report(node: Json, boot_id: str) -> KubeletReport:
-    status = node.get("status", {})
-    ready = {c["type"]: c["status"] for c in status.get("conditions", [])}.get("Ready")
-    if ready == "Unknown" or (status.get("nodeInfo", {}).get("bootID") or boot_id) != boot_id:
-        return KubeletReport.NONE_YET
-    return KubeletReport.NOT_READY if ready == "False" else KubeletReport.READY
 
 
 def _cordoned_by_another(node: Json) -> bool:

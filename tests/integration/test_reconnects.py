@@ -12,6 +12,7 @@ import structlog
 
 from agent.core.errors import HostError
 from agent.daemon.lock.watcher import ShutdownWatcher
+from agent.daemon.services import HostServices
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import AGENT
 from agent.host.systemd.bus import BUS_DAEMON, Bus
@@ -51,7 +52,7 @@ async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, mo
             server = await asyncio.start_unix_server(lambda _, out: out.close(), socket)
             stack.callback(server.close)
         listener = SimpleNamespace(on_change=failed.set)
-        watcher = ShutdownWatcher(Paths(scratch.root), Bus(socket), Lock(Notifier()), listener)
+        watcher = ShutdownWatcher(HostServices(Paths(scratch.root)), Lock(Notifier()), listener)
         stack.push_async_callback(cancel, asyncio.create_task(watcher.run()))
         descriptors, tasks, objects = await fail(10)
         after = await fail(1000)

@@ -12,14 +12,12 @@ from agent.core.errors import HostError
 from agent.core.modes import Action, Trigger
 from agent.core.settings import Settings
 from agent.core.text import seconds
-from agent.host.paths import Paths
+from agent.daemon.services import HostServices
 from agent.host.systemd import logind_limit
-from agent.host.systemd.bus import Bus, Incoming
+from agent.host.systemd.bus import Incoming
 from agent.host.systemd.lock import Lock
-from agent.host.systemd.logind import Logind
-from agent.host.systemd.manager import Systemd
 from agent.system.events import Kind, WarnOnce, log
-from agent.system.waiting import BackgroundTasks, first_done, growing_pauses, now, until_deadline
+from agent.system.waiting import first_done, growing_pauses, now, until_deadline
 
 REVIEW = 30.0  # logind announces neither a new limit nor a new lock
 RELOAD_WAIT = 10.0  # logind's reload is asynchronous
@@ -37,9 +35,9 @@ class Listener(Protocol):
 
 
 class ShutdownWatcher:
-    def __init__(self, paths: Paths, bus: Bus, lock: Lock, listener: Listener) -> None:
-        self._paths, self._bus, self._listener = paths, bus, listener
-        self._systemd, self._logind = Systemd(bus, paths), Logind(bus)
+    def __init__(self, host: HostServices, lock: Lock, listener: Listener) -> None:
+        self._paths, self._bus, self._listener = host.paths, host.bus, listener
+        self._systemd, self._logind, self._background = host.systemd, host.logind, host.background
         self.lock = lock
         self.limit = logind_limit.DEFAULT
         self.standby = False  # the kubelet holds a shutdown lock of its own
@@ -48,7 +46,6 @@ class ShutdownWatcher:
         self.tried = asyncio.Event()  # the first attempt is over, whatever came of it
         self._shutting_down = False  # a lock that is taken now would no longer delay anything
         self._answering: asyncio.Task[object] | None = None
-        self.answers = BackgroundTasks()
         self._reloaded_owner = ""  # the logind that was told to reload
         self._reloaded_at = -math.inf
         self._expected_limit = 0.0  # what the limit should be once logind has read the files
@@ -56,7 +53,7 @@ class ShutdownWatcher:
         self._due = asyncio.Event()
         self._warning = WarnOnce(Kind.UNPROTECTED)
         self._file_warning = WarnOnce()
-        bus.listen(self._on_signal)
+        host.bus.listen(self._on_signal)
 
     def review(self, *, reloaded: bool = False) -> None:
         """Have the lock and the limit looked at again soon."""
@@ -154,7 +151,7 @@ class ShutdownWatcher:
 
     def _notice_shutdown(self) -> None:
         if self._listener.settings.enabled and not self._is_answering():
-            self._answering = self.answers.start("begin the drain", self._answer_logind())
+            self._answering = self._background.start("begin the drain", self._answer_logind())
 
     async def _answer_logind(self) -> None:
         # The kubelet may have been restarted, or the limit changed, since the last review.

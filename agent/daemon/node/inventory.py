@@ -1,8 +1,8 @@
 """Keep what a drain will need at hand: the layout, the pods and their containers."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from agent.core.errors import NodegraceError
 from agent.core.layout import Layout
@@ -13,7 +13,7 @@ from agent.daemon.services import HostServices
 from agent.host.kubelet.discovery import fill_in_layout, running_layout
 from agent.kube.watch import PodWatch
 from agent.system.events import Kind, WarnOnce, log
-from agent.system.waiting import growing_pauses, now, until_deadline
+from agent.system.waiting import first_done, growing_pauses, now, until_deadline
 
 GATHER = 1.0  # changes come in bursts
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
@@ -30,7 +30,7 @@ class Inventory:
         self._unsaved, self._unprepared = asyncio.Event(), asyncio.Event()
         self._hurry = asyncio.Event()  # cuts the pause before the next watch short
         self._api_warning = WarnOnce()
-        self._users: set[asyncio.Task[None]] = set()
+        self._replaced = asyncio.Event()  # there are new adapters
         self.watch = PodWatch(_or_none(host.store.load_pods) or [], self._on_pods_changed)
         self._seen = _or_none(host.store.load_layout) or Layout()
         self.adapters = Adapters(host, settings, self._discover())
@@ -40,15 +40,16 @@ class Inventory:
         self.problem = "not reached yet"  # why the pods cannot be watched
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(self._follow_pods(), name="watch pods")
-            group.create_task(self._keep_saved(), name="save pods")
-            group.create_task(self._keep_prepared(), name="prepare the runtime")
-            group.create_task(self._keep_token_fresh(), name="keep the token fresh")
+        while True:
+            adapters = self.adapters
+            self._replaced.clear()
+            chores = self._follow_pods(), self._keep_prepared(), adapters.client.keep_token_fresh()
+            await first_done(self._replaced.wait(), self._keep_saved(), *chores)
+            await adapters.close()
 
-    async def reconfigure(self, settings: Settings) -> None:
+    def reconfigure(self, settings: Settings) -> None:
         self._settings = settings
-        await self.rediscover()
+        self._rediscover()
         self._unsaved.set()
         self._unprepared.set()
         self._hurry.set()
@@ -58,25 +59,21 @@ class Inventory:
         self.attempted.clear()
         self._hurry.set()
 
-    async def end_drain(self) -> None:
+    def end_drain(self) -> None:
         self._draining = False
         self.adapters.volumes.forget()
-        await self.reconfigure(self._settings)
+        self.reconfigure(self._settings)
 
-    async def rediscover(self) -> None:
+    def _rediscover(self) -> None:
         """Find the layout again: the node may have joined a cluster, or changed its runtime."""
         if self._draining:
             return
-        old, settings = self.adapters, self._settings
-        layout = self._discover()
-        if layout != old.layout or settings.node_name != self._applied.node_name:
+        layout, settings = self._discover(), self._settings
+        if layout != self.adapters.layout or settings.node_name != self._applied.node_name:
             self._applied = settings
             self.adapters = Adapters(self._host, settings, layout)
             self.problem = self.problem or "not reached yet"
-            for task in self._users:
-                task.cancel()
-            self._unprepared.set()
-            await old.close()
+            self._replaced.set()
 
     def _discover(self) -> Layout:
         # The layout is saved, since the kubelet is down if the agent restarts in mid-drain.
@@ -90,34 +87,23 @@ class Inventory:
         while True:
             began_at = now()
             self._hurry.clear()
-            error = await self._using_adapters(self.watch.follow(self.adapters.client))
+            error = await _problem_of(self.watch.follow(self.adapters.client))
             if now() - began_at > LONGEST_PAUSE and not self.problem:
                 pause = 0  # one broken stream after a long healthy one is not worth a warning
             if error and pause:
-                await self._lost_the_api(error)
+                self._lost_the_api(error)
             if error and not self._hurry.is_set():
                 self.attempted.set()
             if await until_deadline(now() + pause, self._hurry.wait()) or not pause:
                 pauses = growing_pauses(FIRST_PAUSE, LONGEST_PAUSE)
             pause = next(pauses)
 
-    async def _using_adapters(self, work: Coroutine[Any, Any, None]) -> BaseException | None:
-        """Run `work` until it ends or the adapters are replaced, and return its error if any."""
-        task = asyncio.create_task(work)
-        self._users.add(task)
-        try:
-            await asyncio.wait([task])
-        finally:
-            self._users.discard(task)
-            task.cancel()
-        return None if task.cancelled() else task.exception()
-
-    async def _lost_the_api(self, error: BaseException) -> None:
-        self.problem = _explain(error)
+    def _lost_the_api(self, problem: str) -> None:
+        self.problem = problem
         self._on_change()
         if not self._draining:  # a drain logs its own warning
             self._api_warning.report(f"Cannot watch the node's pods: {self.problem}")
-            await self.rediscover()
+            self._rediscover()
 
     def _on_pods_changed(self) -> None:
         self._unsaved.set()
@@ -128,11 +114,6 @@ class Inventory:
                 self.node, self.problem = self.adapters.client.known_name, ""
                 self._api_warning.clear("Watching the node's pods again")
                 self._on_change()
-
-    async def _keep_token_fresh(self) -> None:
-        while True:
-            if await self._using_adapters(self.adapters.client.keep_token_fresh()):
-                await asyncio.sleep(LONGEST_PAUSE)
 
     async def _keep_saved(self) -> None:
         while True:
@@ -149,9 +130,9 @@ class Inventory:
             self._unprepared.clear()
             if self._draining:
                 await self._unprepared.wait()
-            elif error := await self._using_adapters(self.adapters.runtime.prepare()):
-                warning.report(f"Cannot list the node's containers: {_explain(error)}")
-                await self.rediscover()
+            elif error := await _problem_of(self.adapters.runtime.prepare()):
+                warning.report(f"Cannot list the node's containers: {error}")
+                self._rediscover()
                 await until_deadline(now() + LONGEST_PAUSE, self._unprepared.wait())
             else:
                 warning.clear("The container runtime answers again")
@@ -159,8 +140,10 @@ class Inventory:
             await asyncio.sleep(GATHER)
 
 
-def _explain(error: BaseException) -> str:
-    return str(error) if isinstance(error, NodegraceError) else repr(error)
+async def _problem_of(work: Awaitable[None]) -> str:
+    """Run `work`, and say why it failed if it did. No failure may cost the node its lock."""
+    [error] = await asyncio.gather(work, return_exceptions=True)
+    return str(error) if isinstance(error, NodegraceError) else repr(error) if error else ""
 
 
 def _or_none(load: Callable[[], T | None]) -> T | None:

@@ -242,7 +242,7 @@ class DrainCoordinator:
             if record := self.record:
                 await retry_forever(lambda: way_back.restore_host(record))
                 self._parts.on_change()
-                await self._inventory.end_drain()
+                self._inventory.end_drain()
                 await way_back.run_hooks(record, self.settings)
         way_back.restored.set()
         self._parts.on_change()

@@ -12,7 +12,6 @@ from agent.core.settings import Settings
 from agent.daemon.node.adapters import Adapters, visit
 from agent.daemon.services import HostServices
 from agent.drain.kubelet import KubeletOwner
-from agent.kube.cluster import KubeletReport
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, retry_forever, until_deadline
 
@@ -111,14 +110,15 @@ class WayBack:
                 await cluster.post_event("NodeReturned", message, warning=False)
 
     async def _until_kubelet_reports(self) -> None:
-        async def read() -> KubeletReport | None:
+        async def need_not_wait() -> bool | None:
+            cluster = self._adapters().cluster
             with suppress_status(404):  # the Node is not registered
-                return await self._adapters().cluster.kubelet_report(self._host.boot_id)
-            return None
+                return not await cluster.has_marks() or await cluster.is_ready(self._host.boot_id)
+            return True
 
         began_at, heard_at = now(), None
-        while (report := await retry_forever(read, longest=1)) not in (None, KubeletReport.READY):
-            if report is KubeletReport.NOT_READY:
+        while not (ready := await retry_forever(need_not_wait, longest=1)):
+            if ready is not None:
                 heard_at = heard_at or now()
             if heard_at and now() > heard_at + READY_WAIT:
                 return

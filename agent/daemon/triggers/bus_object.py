@@ -10,11 +10,11 @@ from agent.core.errors import HostError, NodegraceError
 from agent.core.modes import Action, Intent, Mode
 from agent.core.status import Status
 from agent.core.text import printable
+from agent.daemon.services import HostServices
 from agent.daemon.triggers.commands import Commands
 from agent.host.systemd.agent_interface import AGENT, DENIED, METHODS, property_name, signature_of
-from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, variant
+from agent.host.systemd.bus import BUS_DAEMON, Incoming, variant
 from agent.system.events import Kind, WarnOnce
-from agent.system.waiting import BackgroundTasks
 
 _FAILED = "io.nodegrace.Agent1.Error.Failed"
 _DO_NOT_QUEUE, _OWNER = 4, (1, 4)
@@ -29,11 +29,12 @@ _TYPES = {
 
 
 class BusObject:
-    def __init__(self, bus: Bus, status: Callable[[], Status], commands: Commands) -> None:
-        self._bus, self._status, self._commands = bus, status, commands
-        self._warning = WarnOnce()
-        self.answers = BackgroundTasks()
-        bus.serve(self._on_call)
+    def __init__(
+        self, host: HostServices, status: Callable[[], Status], commands: Commands
+    ) -> None:
+        self._bus, self._status, self._commands = host.bus, status, commands
+        self._warning, self._background = WarnOnce(), host.background
+        host.bus.serve(self._on_call)
 
     async def claim_name(self) -> None:
         """Without the name the commands fail, but shutdowns are still drained."""
@@ -65,7 +66,7 @@ class BusObject:
             else:
                 self._bus.refuse(call, "org.freedesktop.DBus.Error.UnknownProperty", "no such name")
         else:
-            self.answers.start(f"answer {call.member}", self._act(call))
+            self._background.start(f"answer {call.member}", self._act(call))
         return True
 
     def _properties(self, interface: str) -> dict[str, object]:

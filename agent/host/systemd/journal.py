@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import json
 import logging
 import os
@@ -25,7 +24,7 @@ from agent.system.events import Kind
 
 MAX_VALUE = 8192  # characters; an entry has to fit one datagram
 BACKLOG = 2000
-RETRY = 0.1
+RETRY = 0.05
 _PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 
 
@@ -33,9 +32,8 @@ class Log:
     """Where structlog's entries go. It never blocks on the journal, and never raises."""
 
     def __init__(self, journal: Path) -> None:
-        self._journal = str(journal) if _stderr_is_journal() else None
+        self._journal = journal if _stderr_is_journal() else None
         self._backlog: deque[bytes] = deque(maxlen=BACKLOG)
-        self._has_backlog = asyncio.Event()
         self.settings = Settings()
         self._listener: Callable[[Kind, str, str], None] | None = None
 
@@ -43,39 +41,27 @@ class Log:
         """It gets the kind, the pod and the message of each entry that has a kind."""
         self._listener = listener
 
-    @functools.cached_property
-    def _socket(self) -> socket.socket:
-        return socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-
     def install(self) -> None:
+        if self._journal:
+            self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         structlog.configure(
             processors=[structlog.processors.format_exc_info, self._write],
             wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
             cache_logger_on_first_use=True,
         )
 
-    async def keep_sending(self) -> None:
-        """Keep retrying the entries that a busy journal refused, even if no new one is logged."""
-        while True:
-            await self._has_backlog.wait()
-            await asyncio.sleep(RETRY)
-            if self.retry():
-                self._has_backlog.clear()
-
-    def retry(self) -> bool:
-        """Send the entries that are waiting. Return whether all of them went."""
-        while self._backlog and self._journal:
+    def _send_backlog(self) -> None:
+        while self._backlog:
             try:
-                self._socket.sendto(self._backlog[0], self._journal)
-            except OSError:
-                self._has_backlog.set()
-                return False
+                self._socket.sendto(self._backlog[0], str(self._journal))
+            except OSError:  # the journal is busy, or is restarting
+                asyncio.get_running_loop().call_later(RETRY, self._send_backlog)
+                return
             self._backlog.popleft()
-        return True
 
     async def flush(self, seconds: float) -> None:
         until = time.monotonic() + seconds
-        while not self.retry() and time.monotonic() < until:
+        while self._backlog and time.monotonic() < until:
             await asyncio.sleep(0.02)
 
     def _write(self, _logger: object, level: str, entry: EventDict) -> EventDict:
@@ -84,7 +70,8 @@ class Log:
             kind: Kind | None = entry.pop("kind", None)
             if self._journal:
                 self._backlog.append(encode(level, message, kind, entry))
-                self.retry()
+                if len(self._backlog) == 1:  # or a retry is due already
+                    self._send_backlog()
             else:
                 self._print(level, message, kind, entry)
             if kind and self._listener:

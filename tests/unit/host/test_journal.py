@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import socket
@@ -36,7 +37,7 @@ def install(tmp_path, monkeypatch):
 
     yield make
     structlog.configure(**before)
-    for log in made:
+    for log in filter(lambda log: log._journal, made):
         log._socket.close()
 
 
@@ -82,14 +83,14 @@ def test_under_systemd_an_entry_is_one_datagram_on_one_line(install, journal, ca
     assert capsys.readouterr().err == ""
 
 
-def test_a_stuck_journal_blocks_nothing_and_gets_its_entries_later(install, journal):
-    log, logger = install(own_stream())
-    for number in range(1500):
+async def test_a_stuck_journal_blocks_nothing_and_gets_its_entries_later(install, journal):
+    _, logger = install(own_stream())
+    for number in range(600):  # more than a socket's queue holds
         logger.info(str(number))
-    assert not log.retry()
-    for number in range(1500):
-        assert decode(journal.recv(65536))["MESSAGE"] == str(number)
-        log.retry()
+    journal.setblocking(False)
+    for number in range(600):
+        entry = await asyncio.wait_for(asyncio.get_running_loop().sock_recv(journal, 65536), 60)
+        assert decode(entry)["MESSAGE"] == str(number)
 
 
 def test_elsewhere_an_entry_is_a_line_of_text(install, capsys):

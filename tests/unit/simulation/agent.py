@@ -19,6 +19,7 @@ from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
 from agent.kube.cluster import Cluster
 from agent.kube.slots import Slots
+from agent.system.waiting import BackgroundTasks
 from tests.unit.simulation.api import Watch
 from tests.unit.simulation.host import Bus
 from tests.unit.simulation.kubelet import KubeletAdapter
@@ -177,12 +178,10 @@ class AgentUnit:
         self.bus = Bus(host)
         services = SimpleNamespace(paths=paths, boot_id=host.boot_id, bus=self.bus, hooks=host)
         services.store, services.systemd = host.store, Systemd(self.bus, paths)
-        services.logind = Logind(self.bus)
+        services.logind, services.background = Logind(self.bus), BackgroundTasks()
         services.progress = Progress(self.folder, host.store)
         services.writer = SimpleNamespace(flush=_nothing_async)
-        services.log = SimpleNamespace(
-            flush=_nothing_async, keep_sending=_forever, repeat_to=_nothing
-        )
+        services.log = SimpleNamespace(flush=_nothing_async, repeat_to=_nothing)
         notifier = SimpleNamespace(send=_nothing, watchdog=3000)
         self.inventory = self._make_inventory(services.systemd)
         host.lock.granted_by = ""
@@ -215,6 +214,6 @@ class AgentUnit:
         adapters.ports = functools.partial(Adapters.ports, adapters)
         inventory = SimpleNamespace(adapters=adapters, node="node1", problem="", run=_forever)
         inventory.watch, inventory.attempted = Watch(self._api, self.saved_pods), asyncio.Event()
-        inventory.begin_drain, inventory.end_drain = _nothing, _nothing_async
-        inventory.reconfigure = _nothing_async
+        inventory.begin_drain, inventory.end_drain = _nothing, _nothing
+        inventory.reconfigure = _nothing
         return inventory
