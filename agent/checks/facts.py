@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from agent.checks.dry_run import dry_run_requests
 from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceError
 from agent.core.layout import Layout
 from agent.core.settings import Settings
@@ -22,7 +21,13 @@ from agent.host.systemd.bus import Bus
 from agent.host.systemd.logind import Logind
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials
-from agent.kube.inspection import NodeDetails, PodDetails, inspect_node, inspect_pods
+from agent.kube.inspection import (
+    NodeDetails,
+    PodDetails,
+    dry_run_requests,
+    inspect_node,
+    inspect_pods,
+)
 from agent.runtime.cri import Cri
 
 T = TypeVar("T")

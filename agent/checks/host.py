@@ -11,8 +11,8 @@ from agent.core.text import count
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig
-from agent.host.mounts.swap import active_swap, swap_at_boot
 from agent.host.mounts.table import Mount, read_mounts
+from agent.host.next_boot import active_swap, swap_at_boot
 from agent.host.systemd.cgroups import cgroup_version
 
 FIELDS = 6

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agent.checks.facts import Facts
-from agent.checks.takeover import is_eks
+from agent.checks.holding import is_eks
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit

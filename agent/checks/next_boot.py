@@ -1,7 +1,5 @@
 """Will the next boot give the kubelet the sysctls, modules and controllers that it needs?"""
 
-import contextlib
-
 from agent.checks.facts import Facts
 from agent.checks.kubelet import NO_START
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
@@ -88,8 +86,4 @@ def _run_before_kubelet(facts: Facts) -> str:
 
 
 def _cni_configuration(facts: Facts) -> str:
-    texts = []
-    for file in facts.paths("/etc/cni/net.d").glob("*.conf*"):
-        with contextlib.suppress(OSError):
-            texts.append(file.read_text(errors="replace"))
-    return "".join(texts)
+    return "".join(read_text(file) or "" for file in facts.paths("/etc/cni/net.d").glob("*.conf*"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agent.checks import holding, host, kubelet, next_boot, pods, reach, taints, takeover
+from agent.checks import holding, host, kubelet, next_boot, pods, reach, taints
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
@@ -31,7 +31,7 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "settings": holding.settings,
         "lock": holding.lock,
         "logind-limit": holding.time_limit,
-        "kubelet-lock": takeover.kubelet_lock,
+        "kubelet-lock": holding.kubelet_lock,
         "api": reach.api,
         "permissions": reach.permissions,
         "route": reach.route,

@@ -11,7 +11,7 @@ from agent.core.errors import HostError
 from agent.core.modes import DEFAULT_PATIENCE
 from agent.core.settings import Settings
 from agent.daemon.node.adapters import visit
-from agent.daemon.requests.obstacles import Obstacle, Obstacles
+from agent.daemon.requests.obstacles import Obstacles
 from agent.daemon.services import HostServices
 from agent.host.paths import Paths
 from agent.kube.watch import list_pods
@@ -53,5 +53,5 @@ async def _look(
         holders = await adapters.slots.holders() if obstacles.slots else {}
         rivals = await adapters.slots.rivals(holders)
         pods, _ = await list_pods(adapters.client)
-        found = await obstacles.find(Obstacle.ALL, adapters.cluster, pods, rivals)
+        found = obstacles.slot(rivals) + await obstacles.on_node(adapters.cluster, pods)
         return obstacles.refusals(pods, deadline), found

@@ -2,6 +2,7 @@
 
 import argparse
 from datetime import UTC, datetime
+from time import localtime, strftime
 
 from agent.cli.output import note, print_json, print_table, say
 from agent.cli.timeline import print_timeline
@@ -48,7 +49,7 @@ def _print(record: Record, result: Result) -> None:
     drain = record.state
     cause = f"Planned {drain.cause}" if drain.policy.keeps_budgets else WORDING[drain.trigger].title
     reason = f": {drain.intent.reason}" if drain.intent.reason else ""
-    say(f"{cause} at {_local(drain.started):%Y-%m-%d %H:%M:%S %Z}{reason}", "bold")
+    say(f"{cause} at {strftime('%F %T %Z', localtime(drain.started))}{reason}", "bold")
     took = f"{seconds(record.seconds)} of {seconds(drain.available)}"
     state = "Still running" if result is Result.RUNNING else result.capitalize()
     say(f"{state} after {took}: {record.summary()}", "bold")
@@ -119,7 +120,7 @@ def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
         [
             [
                 back,
-                f"{_local(record.state.started):%Y-%m-%d %H:%M:%S}",
+                strftime("%F %T", localtime(record.state.started)),
                 record.state.trigger,
                 _result(record, boot_id),
                 seconds(record.seconds),
@@ -133,7 +134,3 @@ def _list(rows: list[tuple[int, Record]], boot_id: str, output: str) -> None:
 def _result(record: Record, boot_id: str) -> Result:
     cut_off = record.state.result is Result.RUNNING and record.state.boot_id != boot_id
     return Result.INTERRUPTED if cut_off else record.state.result
-
-
-def _local(epoch: float) -> datetime:
-    return datetime.fromtimestamp(epoch, UTC).astimezone()

@@ -1,11 +1,23 @@
-"""The kernel's settings and modules as they are now, and as the next boot will leave them."""
+"""The kernel's settings, modules and swap as they are now, and as the next boot will leave them."""
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
+from agent.core.errors import HostError
 from agent.host.files import read_text
+from agent.host.mounts.table import unescape
 from agent.host.paths import Paths
 from agent.host.systemd.config_files import AFTER_BOOT, config_files
+
+
+def active_swap(paths: Paths) -> list[str]:
+    table = read_text(paths.proc / "swaps")  # absent if the kernel was built without swap
+    if table is None and not paths.proc.is_dir():
+        raise HostError(f"{paths.proc} is missing")
+    rows = [line.split() for line in (table or "").splitlines()[1:]]
+    return [unescape(row[0]) for row in rows if row]
 
 
 def sysctl_now(paths: Paths, name: str) -> str | None:
@@ -38,3 +50,31 @@ def loads_at_boot(paths: Paths, module: str) -> bool:
 def _lines(paths: Paths, folder: str) -> Iterator[str]:
     for file in config_files(paths, AFTER_BOOT, f"{folder}/*.conf"):
         yield from map(str.strip, (read_text(file) or "").splitlines())
+
+
+def swap_at_boot(paths: Paths) -> list[str]:
+    """Return the swap that /etc/fstab, a unit or zram-generator turns on, unless it is masked."""
+    units = paths("/etc/systemd/system")
+    masked = {u.name for u in units.glob("*swap*") if os.path.realpath(u) == os.devnull}
+    links = (*units.glob("*.wants/*.swap"), *units.glob("*.requires/*.swap"), *_zram_links(paths))
+    enabled = sorted({u.name for u in links if masked.isdisjoint((u.name, u.parent.stem))})
+    if any(name.endswith((".swap", "swap.target")) for name in masked):
+        return enabled  # fstab's units are named by device, so a masked one is taken to be fstab's
+    rows = (line.split() for line in (read_text(paths("/etc/fstab")) or "").splitlines())
+    entries = [
+        unescape(row[0])
+        for row in rows
+        if row[2:3] == ["swap"]
+        and not row[0].startswith("#")
+        and "noauto" not in "".join(row[3:4]).split(",")
+    ]
+    return [e for e in entries if not e.startswith("/") or os.path.lexists(paths(e))] + enabled
+
+
+def _zram_links(paths: Paths) -> list[Path]:
+    """Return zram-generator's links of this boot, for the devices that are still configured."""
+    name = "systemd/zram-generator.conf"
+    files = config_files(paths, AFTER_BOOT, name, f"{name}.d/*.conf")
+    devices = re.findall(r"(?m)^\s*\[(zram\d+)\]", "\n".join(read_text(f) or "" for f in files))
+    wanted = paths("/run/systemd/generator/swap.target.wants")
+    return [link for each in devices if os.path.lexists(link := wanted / f"dev-{each}.swap")]

@@ -18,8 +18,7 @@ import aiohttp
 from agent import __version__
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError, NodegraceError
 from agent.core.layout import Layout
-from agent.kube.credentials import Credentials, load_credentials
-from agent.kube.proxy import proxy_for
+from agent.kube.credentials import Credentials, load_credentials, proxy_for
 
 IN_FLIGHT = 16
 REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail

@@ -1,6 +1,7 @@
-"""The kubelet's kubeconfig: where the API server is, and how this node proves who it is."""
+"""Where the API server is, the kubelet's proxy to it, and how this node proves who it is."""
 
 import base64
+import contextlib
 import json
 import math
 import os
@@ -8,8 +9,10 @@ import ssl
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from asn1crypto import pem, x509
 
@@ -19,6 +22,15 @@ from agent.system.processes import run_command
 
 PLUGIN_TIMEOUT = 15.0
 _NODE_PREFIX = "system:node:"
+
+
+def proxy_for(server: str, https_proxy: str, no_proxy: str) -> str | None:
+    url = urlsplit(server)
+    host, port = url.hostname or "", url.port or 443
+    exempt = ["localhost", "127.0.0.0/8", "::1", *no_proxy.lower().replace(" ", "").split(",")]
+    if not https_proxy or any(_matches(entry, host, port) for entry in exempt if entry):
+        return None
+    return https_proxy if "://" in https_proxy else f"http://{https_proxy}"
 
 
 @dataclass
@@ -141,3 +153,11 @@ async def _run_plugin(plugin: dict[str, Any], folder: Path) -> Any:
         return json.loads(done.stdout)["status"]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{command} printed no ExecCredential") from error
+
+
+def _matches(entry: str, host: str, port: int) -> bool:
+    with contextlib.suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{port}").strip("[]").removeprefix("*")
+    # An entry with a leading dot matches subdomains, but not the domain itself.
+    return entry == "*" or host == name or host.endswith(f".{name.removeprefix('.')}")

@@ -1,14 +1,24 @@
-"""What `check` wants to know of the Node and its pods, beyond what a drain does."""
+"""What `check` asks the API server: about the Node and its pods, and what a drain may do."""
 
+import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from agent.core.errors import ApiError, EvictionRefusedError
 from agent.core.pods import Pod
+from agent.core.settings import Settings
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
 from agent.kube.podjson import parse_pod
-from agent.kube.watch import PODS, on_this_node
+from agent.kube.watch import PODS, list_all, on_this_node
+
+TIMEOUT = 20.0
+_GRACE = 30
+
+Request = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -33,8 +43,7 @@ class NodeDetails:
 
 async def inspect_pods(client: Client) -> list[PodDetails]:
     """The node's pods that have not finished."""
-    listing = await client.request("GET", PODS, query=await on_this_node(client))
-    found = map(_details, listing["items"] or [])
+    found, _ = await list_all(client, PODS, _details, **await on_this_node(client))
     return [details for details in found if not details.pod.status.finished]
 
 
@@ -42,12 +51,6 @@ async def inspect_node(client: Client) -> NodeDetails:
     node = await Cluster(client).node()
     taints = tuple((taint["key"], taint["effect"]) for taint in node["spec"].get("taints", []))
     return NodeDetails(node["metadata"]["name"], taints)
-
-
-async def try_watch(client: Client) -> None:
-    query = {**await on_this_node(client), "watch": "1", "timeoutSeconds": "1"}
-    async with contextlib.aclosing(client.stream(PODS, query)) as events:
-        await anext(events, None)
 
 
 def _details(item: dict[str, Any]) -> PodDetails:
@@ -68,3 +71,50 @@ def _template(item: dict[str, Any], pod: Pod) -> str | None:
     if pod.controller == "ReplicaSet" and name.endswith(suffix):
         return f"deployment/{name.removesuffix(suffix)}"
     return f"{pod.controller.lower()}/{name}"
+
+
+async def dry_run_requests(
+    client: Client, settings: Settings, pods: Sequence[Pod]
+) -> dict[str, ApiError | None]:
+    """Return each request's error by the request's name, or None where it is allowed."""
+    cluster = Cluster(client, dry_run=True)
+    exclude = settings.exclude_from_load_balancers
+    pod = max(pods, key=lambda p: (not p.status.terminating, p.replaceable), default=None)
+
+    async def on_a_pod(request: Callable[[Pod], Awaitable[None]]) -> None:
+        if not pod:
+            raise ApiError("the node has no pod")
+        await request(pod)
+
+    async def watch() -> None:
+        query = {**await on_this_node(client), "watch": "1", "timeoutSeconds": "1"}
+        async with contextlib.aclosing(client.stream(PODS, query)) as events:
+            await anext(events, None)
+
+    requests: dict[str, Request] = {
+        "watch pods": watch,
+        "read the Node": cluster.node,
+        "set the Node's condition": partial(cluster.set_condition, "A dry run"),
+        "post Events": partial(cluster.post_event, "Check", "A dry run", warning=False),
+        "set pods' conditions": partial(on_a_pod, cluster.mark_not_ready),
+    }
+    if settings.evict or exclude:
+        name = "cordon the Node" if settings.evict else "label the Node"
+        requests[name] = partial(cluster.cordon, unschedulable=settings.evict, exclude=exclude)
+    if settings.evict:
+        requests["evict pods"] = partial(on_a_pod, partial(cluster.evict, grace=_GRACE))
+        requests["delete pods"] = partial(on_a_pod, partial(cluster.delete, grace=_GRACE))
+    results = await asyncio.gather(*map(_attempt, requests.values()))
+    return dict(zip(requests, results, strict=True))
+
+
+async def _attempt(request: Request) -> ApiError | None:
+    try:
+        await asyncio.wait_for(request(), TIMEOUT)
+    except TimeoutError:
+        return ApiError("the API server did not answer in time")
+    except EvictionRefusedError:
+        return None  # the request got as far as a budget or a webhook, so it is allowed
+    except ApiError as error:
+        return error
+    return None

@@ -216,8 +216,8 @@ class ShutdownWatcher:
         except OSError as error:
             self._file_warning.report(f"Cannot write {logind_limit.OURS}: {error.strerror}")
             return
-        found = logind_limit.sources(self._paths)
-        self._expected_limit = min(wanted, found[-1].seconds) if found else 0
+        on_disk, file = logind_limit.on_disk(self._paths)
+        self._expected_limit = min(wanted, on_disk) if file else 0
         if changed or (self.limit < self._expected_limit and self._reloaded_owner != owner):
             self._reloaded_owner, self._reloaded_at = owner, now()
             await self._systemd.reload_logind()
@@ -234,8 +234,8 @@ class ShutdownWatcher:
         self._logged_limit = available
         log.info(f"Holding the shutdown lock, for up to {seconds(available)}", kind=Kind.LOCK_HELD)
         if available < wanted:
-            found = logind_limit.sources(self._paths)
-            culprit = f"in {found[-1].file}" if found else "by default"
+            _, file = logind_limit.on_disk(self._paths)
+            culprit = f"in {file}" if file else "by default"
             log.warning(
                 f"logind allows {seconds(available)} of the {seconds(wanted)} wanted, so grace "
                 f"periods shrink to {available / wanted:.0%}. InhibitDelayMaxSec is set {culprit}",

@@ -1,7 +1,6 @@
 """What holds up a planned reboot. The real run and `--dry-run` both ask here."""
 
 import asyncio
-import enum
 from collections.abc import Collection
 
 from agent.core.errors import EvictionRefusedError, suppress_status
@@ -14,14 +13,6 @@ from agent.host.systemd.logind import Logind
 from agent.kube.cluster import Cluster
 
 
-class Obstacle(enum.Flag):
-    SLOT = enum.auto()
-    WORK = enum.auto()
-    BUDGET = enum.auto()
-    LOCK = enum.auto()
-    ALL = SLOT | WORK | BUDGET | LOCK
-
-
 class Obstacles:
     """Each answer is worded to follow "waiting for"."""
 
@@ -32,23 +23,17 @@ class Obstacles:
         self.slots = 0 if in_place else settings.max_unavailable or 0
         self._refused: dict[str, tuple[Pod, EvictionRefusedError]] = {}  # by UID
 
-    async def find(
-        self, kinds: Obstacle, cluster: Cluster, pods: Collection[Pod], rivals: Collection[str]
-    ) -> list[str]:
-        """List the obstacles. `rivals` are the slots' holders, or none if this node is one."""
-        found = []
-        if Obstacle.SLOT in kinds and 0 < self.slots <= len(rivals):
-            found.append(f"a reboot slot, held by {some_of(sorted(rivals))}")
-        if Obstacle.WORK in kinds:
-            found += [
-                f"the held pod {pod.ref}" if pod.held else f"the Job's pod {pod.ref}"
-                for pod in sorted(filter(_is_unfinished_work, pods), key=lambda pod: pod.ref)
-            ]
-        if Obstacle.BUDGET in kinds and self._evicts:
-            found += await self._budgets(cluster, pods)
-        if Obstacle.LOCK in kinds:
-            found += [f"the shutdown lock of {who}" for who in await self._logind.blockers()]
-        return found
+    def slot(self, rivals: Collection[str]) -> list[str]:
+        """`rivals` are the slots' holders, or none if this node is one."""
+        full = 0 < self.slots <= len(rivals)
+        return [f"a reboot slot, held by {some_of(sorted(rivals))}"] if full else []
+
+    async def locks(self) -> list[str]:
+        return [f"the shutdown lock of {who}" for who in await self._logind.blockers()]
+
+    async def on_node(self, cluster: Cluster, pods: Collection[Pod]) -> list[str]:
+        budgets = await self._budgets(cluster, pods) if self._evicts else []
+        return unfinished_work(pods) + budgets + await self.locks()
 
     def refusals(self, pods: Collection[Pod], deadline: float) -> list[str]:
         """List the pods that would hold the shutdown past the deadline, which no wait can cure."""
@@ -73,6 +58,11 @@ class Obstacles:
             refused = await _refused(cluster, asked.values())
         self._refused = refused
         return sorted(_eviction(pod.ref, error.message) for pod, error in refused.values())
+
+
+def unfinished_work(pods: Collection[Pod]) -> list[str]:
+    work = sorted(filter(_is_unfinished_work, pods), key=lambda pod: pod.ref)
+    return [f"the held pod {pod.ref}" if pod.held else f"the Job's pod {pod.ref}" for pod in work]
 
 
 def evictions(record: Record) -> list[str]:

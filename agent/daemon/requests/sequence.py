@@ -16,7 +16,7 @@ from agent.core.settings import Settings
 from agent.core.text import duration, some_of
 from agent.daemon.lock.watcher import RELOAD_WAIT, ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
-from agent.daemon.requests.obstacles import Obstacle, Obstacles, evictions, not_seen_to_stop
+from agent.daemon.requests.obstacles import Obstacles, evictions, not_seen_to_stop, unfinished_work
 from agent.daemon.requests.slot_keeper import SlotKeeper
 from agent.daemon.returning.way_back import WayBack
 from agent.daemon.services import HostServices
@@ -124,7 +124,7 @@ class Sequence:
             raise CalledOffError(some_of(refusals))
 
     async def _take_slot(self) -> None:
-        await self._until_clear(lambda: self._find(Obstacle.SLOT))
+        await self._until_clear(self._rivals)
 
     async def _cordon(self) -> None:
         async def cordon() -> list[str]:
@@ -139,7 +139,7 @@ class Sequence:
         await self._until_clear(cordon, None if self._state.policy.keeps_budgets else brief)
 
     async def _wait_for_work(self) -> None:
-        await self._until_clear(lambda: self._find(Obstacle.WORK))
+        await self._until_clear(self._work)
         self._state.enter(Phase.ANNOUNCING)
         self._host.progress.checkpoint(self._record)
         self._inventory.begin_drain()
@@ -183,7 +183,11 @@ class Sequence:
         """The shutdown stops the remaining pods whatever their budgets, so those are asked now."""
 
         async def look() -> list[str]:
-            return await self._find(Obstacle.ALL) + not_seen_to_stop(self._record, self._pods)
+            found, cluster = await self._rivals(), self._inventory.adapters.cluster
+            if not self._inventory.watch.live:
+                return ["the API server"]
+            found += await self._obstacles.on_node(cluster, self._pods)
+            return found + not_seen_to_stop(self._record, self._pods)
 
         await self._until_clear(look)
 
@@ -244,13 +248,12 @@ class Sequence:
     def _pods(self) -> list[Pod]:
         return list(self._inventory.watch.pods.values())
 
-    async def _find(self, kinds: Obstacle) -> list[str]:
-        slots = self._obstacles.slots if Obstacle.SLOT in kinds else 0
-        rivals = await self._slots.take(slots) if slots else []
-        if Obstacle.WORK in kinds and not self._inventory.watch.live:
-            return ["the API server"]
-        cluster = self._inventory.adapters.cluster
-        return await self._obstacles.find(kinds, cluster, self._pods, rivals)
+    async def _rivals(self) -> list[str]:
+        slots = self._obstacles.slots
+        return self._obstacles.slot(await self._slots.take(slots)) if slots else []
+
+    async def _work(self) -> list[str]:
+        return unfinished_work(self._pods) if self._inventory.watch.live else ["the API server"]
 
     async def _until_clear(
         self, look: Callable[[], Awaitable[list[str]]], most: float | None = None

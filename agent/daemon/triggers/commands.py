@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from agent.core.errors import ApiError, HostError
 from agent.core.modes import DEFAULT_PATIENCE, Action, Decision, Intent, Mode, Request, Trigger
 from agent.daemon.requests.coordinator import DrainCoordinator
-from agent.daemon.requests.obstacles import Obstacle, Obstacles
+from agent.daemon.requests.obstacles import Obstacles
 from agent.daemon.requests.sequence import Parts
 from agent.daemon.returning.readiness import not_ready
 from agent.host.systemd.agent_interface import RESUME_WAIT
@@ -108,8 +108,7 @@ class Commands:
         try:
             if drain and drain.stops_all_pods:
                 rivals = await parts.slots.take(obstacles.slots) if obstacles.slots else []
-                kinds, cluster = Obstacle.SLOT | Obstacle.LOCK, parts.inventory.adapters.cluster
-                return not await obstacles.find(kinds, cluster, [], rivals)
+                return not (obstacles.slot(rivals) or await obstacles.locks())
             if obstacles.slots:
                 await parts.slots.look()
         except (ApiError, HostError) as error:  # the request then waits for an answer

@@ -1,1 +1,1 @@
-"""The mount table, pods' volumes, the mounts that stopped pods leave, and swap."""
+"""The mount table, pods' volumes, and the mounts that stopped pods leave."""

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import durationpy
@@ -22,36 +21,28 @@ _SETTING = re.compile(r"^[ \t]*InhibitDelayMaxSec[ \t]*=(.*)$", re.MULTILINE)
 _UNIT = re.compile(r"([um]?s)(?:ec(?:onds?)?)?|(m)in(?:utes?)?|(h)(?:r|ours?)|(d)ays?|(w)eeks?")
 
 
-@dataclass(frozen=True)
-class Source:
-    file: Path
-    seconds: float
-
-
-def sources(paths: Paths) -> list[Source]:
-    """The files that set the limit, in the order that logind reads them: the last one wins."""
-    found = []
+def on_disk(paths: Paths, *, but_for: Path | None = None) -> tuple[float, Path | None]:
+    """The limit that logind would read now, and the file that sets it. The last one wins."""
+    found: tuple[float, Path | None] = DEFAULT, None
     for file in config_files(paths, CURRENT, "systemd/logind.conf", "systemd/logind.conf.d/*.conf"):
         with contextlib.suppress(OSError):
-            spans = _SETTING.findall(file.read_text(errors="replace"))
-            found += [Source(file, time) for span in spans if (time := _seconds(span)) is not None]
+            for span in _SETTING.findall(file.read_text(errors="replace")):
+                if file != but_for and (time := _seconds(span)) is not None:
+                    found = time, file
     return found
 
 
 def ask_for(paths: Paths, wanted: float) -> bool:
     """Raise the limit to `wanted` if other files set less. Return whether logind must reload."""
     ours = paths(OURS)
-    found = sources(paths)
-    others = [source.seconds for source in found if source.file != ours]
-    current = [source.seconds for source in found if source.file == ours]
-    needed = [math.ceil(wanted)] if (others[-1] if others else DEFAULT) < wanted else []
-    if current == needed:
+    text = f"# Written by nodegrace.\n[Login]\nInhibitDelayMaxSec={math.ceil(wanted)}\n".encode()
+    needed = text if on_disk(paths, but_for=ours)[0] < wanted else None
+    if (ours.read_bytes() if ours.exists() else None) == needed:
         return False
     if needed:
-        text = f"# Written by nodegrace.\n[Login]\nInhibitDelayMaxSec={needed[0]}\n"
-        write_atomically(ours, text.encode())
+        write_atomically(ours, needed)
     else:
-        ours.unlink(missing_ok=True)
+        ours.unlink()
     return True
 
 

@@ -56,7 +56,7 @@ def simulated_host():
         "agent.daemon.main.return_without_daemon": _nothing_async,
         "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
         "agent.host.systemd.logind_limit.ask_for": _nothing,
-        "agent.host.systemd.logind_limit.sources": lambda _: [],
+        "agent.host.systemd.logind_limit.on_disk": lambda _: (5, None),
         "agent.host.systemd.manager.run_command": lambda argv, _: _unit().host.systemctl(argv),
     }
     with contextlib.ExitStack() as stack:

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.kube.proxy import proxy_for
+from agent.kube.credentials import proxy_for
 
 
 @pytest.mark.parametrize(
