@@ -139,7 +139,7 @@ class ShutdownWatcher:
         if self._logind.restarted(signal):
             self._due.set()
         elif active := self._logind.announces(signal):
-            self._notice_shutdown()
+            self._notice_shutdown(refresh=True)
         elif active is not None:
             if self._answering and not self.left_to_kubelet:
                 self._answering.cancel()  # the answer may not have begun a drain yet
@@ -149,13 +149,13 @@ class ShutdownWatcher:
     def _is_answering(self) -> bool:
         return bool(self._answering and not self._answering.done())
 
-    def _notice_shutdown(self) -> None:
+    def _notice_shutdown(self, *, refresh: bool) -> None:
         if self._listener.settings.enabled and not self._is_answering():
-            self._answering = self._background.start("begin the drain", self._answer_logind())
+            self._answering = self._background.start("answer logind", self._answer(refresh=refresh))
 
-    async def _answer_logind(self) -> None:
-        # The kubelet may have been restarted, or the limit changed, since the last review.
-        await until_deadline(now() + 0.5, self._refresh())
+    async def _answer(self, *, refresh: bool) -> None:
+        if refresh:  # the kubelet or the limit may have changed since the last review
+            await until_deadline(now() + 0.5, self._refresh())
         if self._listener.on_shutdown():
             return
         log.info("Leaving this shutdown to the kubelet", kind=Kind.STANDBY)
@@ -188,16 +188,15 @@ class ShutdownWatcher:
             await self._hold(owner)
         except HostError as error:
             refusal = error
-        self.limit = await self._logind.limit()
+        await self._refresh()
         # Read after the lock is taken: a shutdown that began earlier sent its signal to nobody.
         preparing = await self._logind.preparing()
         if preparing:
-            self._notice_shutdown()
+            self._notice_shutdown(refresh=False)  # at once, since SIGTERM may be waiting
         if preparing or self._shutting_down:
             return
         if refusal:
             raise refusal
-        await self.check_standby()
         await self._raise_limit(owner)
         self._log_limit()
 
