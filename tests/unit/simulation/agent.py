@@ -116,7 +116,7 @@ class AgentUnit:
         self.stop()
         await self.exited.wait()
         self.host.restarting = False
-        self._note_unwritten_log()
+        self.note_unwritten_log()
         await asyncio.sleep(RESTART if verb == "restart" else STOPPED_FOR)
         if not self.host.stopping:
             self._world.note("start the agent again")
@@ -128,7 +128,7 @@ class AgentUnit:
             return
         self.kill()
         self._world.note("crash")
-        self._note_unwritten_log()
+        self.note_unwritten_log()
         with contextlib.suppress(OSError):
             spoilt = {"empty": "", "newer": '{"version": 2, "head": {}}'}
             if (text := spoilt.get(self._world.scenario.log_after_crash)) is not None:
@@ -143,7 +143,7 @@ class AgentUnit:
         else:
             self.exited.set()
 
-    def _note_unwritten_log(self):
+    def note_unwritten_log(self):
         if self._world.scenario.has("disk"):
             self._world.note("lose the log")
 

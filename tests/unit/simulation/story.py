@@ -209,6 +209,7 @@ class Story:
         left_out = "standby" in self._shutdown.flags and record and not record.state.shutting_down
         if self.scenario.soft_reboot and (crashed or left_out or agent.process):
             self.world.note("go unnoticed")
+            agent.note_unwritten_log()
         self.world.note("power off")
         agent.kill()
         self.kubelet.power_off()

@@ -73,6 +73,11 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(4_018_275, id="a drain has no step for an earlier one's stuck volume"),
         pytest.param(20_005_451, id="a pod arrives in a planned reboot's shutdown"),
         pytest.param(20_006_827, id="only the runtime shows a pod that was in its grace"),
+        pytest.param(21_014_187, id="the agent starts as the kubelet's shutdown stops it"),
+        pytest.param(21_010_843, id="a shutdown in standby follows a full drain that was undone"),
+        pytest.param(21_008_248, id="a soft reboot ends a drain that has no log"),
+        pytest.param(22_024_638, id="a drain finishes after a soft reboot"),
+        pytest.param(22_012_508, id="the runtime hangs in a hidden container's grace"),
     ],
 )
 def test_the_promises_hold_when(seed):

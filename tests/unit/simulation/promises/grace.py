@@ -144,7 +144,7 @@ def no_pod_outstays_its_grace(evidence):
         ):
             then = evidence.as_of(due_at)
             for box in (box for box in began.running if box.pod.name == began.pod):
-                excuse = faults.out_of_reach(evidence, box, then)
+                excuse = faults.out_of_reach(evidence, box, then._replace(at=due_at))
                 excuse = excuse or faults.shut_down_by_kubelet(evidence, began.pod)
                 if faults.overlap(faults.freezes(evidence), began.at, due_at):
                     excuse = "the agent was frozen in the pod's turn"

@@ -38,7 +38,9 @@ def no_running_pod_is_called_gone(evidence):
     for moment, _ in _finishes(evidence):
         running = {box.pod.name for box in moment.boxes if box in moment.running}
         for name, entry in moment.reported_pods.items():
-            if entry["outcome"] != "unknown":
+            # A drain can finish after a soft reboot, which has started its stopped pods anew.
+            anew = evidence.first("report", pod=name) <= evidence.first("power off") < moment.at
+            if entry["outcome"] != "unknown" and not anew:
                 yield require(
                     name not in running, f"{name} runs, and is reported as {entry['outcome']}"
                 )

@@ -152,6 +152,9 @@ def _of_shutdown(evidence, shutdown, earlier):
     earlier = [each for each in earlier if each.since <= shutdown.at < each.until]
     # The agent may not have read a notice that is only a moment old.
     earlier = [e for e in earlier if e.request.kind != "notice" or e.since + 2 < shutdown.at]
+    # A planned reboot that has to wait takes over from `drain --all`, and starts the kubelet.
+    reboots = [e.at for e in evidence.accepted if e.is_planned_reboot and e.at <= shutdown.at]
+    earlier = [e for e in earlier if e.request.kind != "drain" or e.since > max(reboots, default=0)]
     until = _ends_at(evidence, shutdown, shutdown.at)
     planned = "asked" in shutdown.flags and not any("now" in each.request.flags for each in earlier)
     if "standby" in shutdown.flags and not planned and not any(e.stops_all_pods for e in earlier):
