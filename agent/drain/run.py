@@ -108,7 +108,7 @@ class _Phases:
     async def stop_in_place(self) -> None:
         """Stop the kubelet, which would restart them, and then every other pod."""
         if self._drain.ports.api_inside_kubelet():
-            running = await self._kubelet.is_running()
+            running = not self._state.kubelet_stopped_at and await self._kubelet.is_running()
             await finish_before_freeze(self._drain, self._pending, reachable=running)
         await self._kubelet.stop()
         await first_done(self._stop_remaining_pods(), self._kubelet.keep_stopped())
@@ -216,8 +216,7 @@ class _Phases:
             await (asyncio.sleep(0.1) if drain.api.lost else drain.api.until_lost())
 
     async def _wait_for_kubelet_reports(self, pending: Sequence[Step]) -> None:
-        until = self._pending.timetable.slack_until(pending)
-        await wait_for_kubelet_reports(self._drain, pending, until)
+        await wait_for_kubelet_reports(self._drain, pending, self._pending.slack_until(pending))
 
     async def _stop_remaining_pods(self) -> None:
         drain, pending = self._drain, self._pending

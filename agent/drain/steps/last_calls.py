@@ -24,7 +24,7 @@ async def finish_before_freeze(drain: Drain, pending: PendingSteps, *, reachable
             if pod.in_api:
                 mark = functools.partial(drain.ports.cluster.mark_not_ready, pod)
                 drain.api.update("mark a pod not ready", mark)
-        await _flush(drain, pending.timetable.slack_until(steps))
+        await _flush(drain, pending.slack_until(steps))
     await _close(drain, "the way to it is inside the paused kubelet")
 
 
@@ -36,7 +36,7 @@ async def finish_before_step(drain: Drain, pending: PendingSteps, steps: Sequenc
     )
     serves_api |= step.role is Role.NETWORK and any(Trait.RELAYS_API in p.traits for p in step.pods)
     if serves_api or step.role is Role.NETWORK:
-        await _flush(drain, pending.timetable.slack_until(steps))
+        await _flush(drain, pending.slack_until(steps))
     if serves_api:
         await _close(drain, "its pods are being stopped")
         drain.ports.watch.suspend()  # after its SIGTERM, an API server waits 60 s for open watches

@@ -88,6 +88,11 @@ class PendingSteps:
         )
         return [step for step in halves if step.pods]
 
+    def slack_until(self, steps: Sequence[Step]) -> float:
+        """A restarted agent has no time to spare before a step whose graces are running."""
+        in_grace = steps and any(map(self._is_in_grace, steps[0].pods))
+        return now() if in_grace else self.timetable.slack_until(steps)
+
     def _add_late_pods(self) -> None:
         """A late pod may be a replacement that got past the cordon: evicting it would loop."""
         pods = self._drain.ports.watch.pods
@@ -136,8 +141,7 @@ class PendingSteps:
             return math.inf
         if self._runtime_failed:
             return now() + _GLANCE  # a listing goes on meanwhile, and serves the next look
-        in_grace = any(map(self._is_in_grace, steps[0].pods))
-        return max(now() + _BRIEF_LOOK, 0 if in_grace else self.timetable.slack_until(steps))
+        return max(now() + _BRIEF_LOOK, self.slack_until(steps))
 
     async def _ask_runtime(self) -> None:
         # Mirror pods are left out, since their sandboxes have to vouch for them.

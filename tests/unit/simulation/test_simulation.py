@@ -78,6 +78,7 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(21_008_248, id="a soft reboot ends a drain that has no log"),
         pytest.param(22_024_638, id="a drain finishes after a soft reboot"),
         pytest.param(22_012_508, id="the runtime hangs in a hidden container's grace"),
+        pytest.param(6_000_517, id="the agent restarts in a grace, and the API server is silent"),
     ],
 )
 def test_the_promises_hold_when(seed):
