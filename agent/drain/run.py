@@ -183,7 +183,8 @@ class _Phases:
         drain, window = self._drain, tasks[0].window
         last = len(self._pending.evicting_steps()) == 1
         await find_services(drain, tasks)
-        if not (crowd := pick_crowd(drain, tasks) if last else []):
+        crowd = pick_crowd(drain, tasks) if last else []
+        if not (crowd and self._kubelet.can_pause()):
             await self._evict_through_kubelet(tasks)
             return
         in_crowd = {task.entry.uid for task in crowd}

@@ -101,11 +101,11 @@ async def _try_to_evict(task: PodTermination) -> bool:
         entry.volumes = drain.ports.volumes.attachments(task.pod)
         task.save()
     patience_at = window.patience_at(entry.grace)
+    since = max(patience_at, now())
     # Past this moment, what is left of the step is better spent on stopping the pod in place.
-    last_try_at = min((patience_at + window.kill_at) / 2, max(patience_at, now()) + _SLOW_ANSWER)
-    least = min(1, (window.kill_at - now()) / 2) if drain.state.stops_all_pods else 1
+    last_try_at = min((since + window.kill_at) / 2, since + _SLOW_ANSWER)
     try:
-        answered = await until_deadline(max(last_try_at, now() + least), _delete(task, patience_at))
+        answered = await until_deadline(last_try_at, _delete(task, patience_at))
         if not (answered or task.is_going()):
             raise ApiError("the API server did not answer in time")
         entry.inherited |= not entry.deleted  # no answer has shown when its deletion began

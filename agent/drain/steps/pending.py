@@ -65,7 +65,8 @@ class PendingSteps:
         in_place = []
         for step in self._unfinished():
             if pods := tuple(pod for pod in step.pods if pod.local_uid not in elsewhere):
-                used = len(pods) < len(step.pods) or self._has_run(step)
+                late = not step.critical and all(pod.uid in self._late for pod in pods)
+                used = late or len(pods) < len(step.pods) or self._has_run(step)
                 in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
         if in_place and any(map(self._is_in_grace, (first := in_place[0]).pods)):
             # A restarted agent may know less of a pod, and so plan it for a later step.

@@ -79,6 +79,8 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(22_024_638, id="a drain finishes after a soft reboot"),
         pytest.param(22_012_508, id="the runtime hangs in a hidden container's grace"),
         pytest.param(6_000_517, id="the agent restarts in a grace, and the API server is silent"),
+        pytest.param(6_010_853, id="a crowd on k3s, beside a pod that hangs"),
+        pytest.param(6_016_548, id="a pod arrives in a lower band that had none"),
     ],
 )
 def test_the_promises_hold_when(seed):
