@@ -49,6 +49,9 @@ class PendingSteps:
         if not drain.state.stops_all_pods:
             return
         self._add_late_pods()
+        begun = self._in_grace()
+        if begun and begun <= {pod.local_uid for step in self.steps() for pod in step.pods}:
+            return  # a restarted agent has signals to send, and knows of all their pods
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
             if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
@@ -68,10 +71,11 @@ class PendingSteps:
                 late = not step.critical and all(pod.uid in self._late for pod in pods)
                 used = late or len(pods) < len(step.pods) or self._has_run(step)
                 in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
-        if in_place and any(map(self._is_in_grace, (first := in_place[0]).pods)):
+        if self._is_resumed(in_place):
             # A restarted agent may know less of a pod, and so plan it for a later step.
-            strays = (pod for step in in_place[1:] for pod in step.pods if self._is_in_grace(pod))
-            in_place[0] = replace(first, pods=(*first.pods, *strays))
+            begun = self._in_grace()
+            strays = (pod for step in in_place[1:] for pod in step.pods if pod.local_uid in begun)
+            in_place[0] = replace(in_place[0], pods=(*in_place[0].pods, *strays))
         return evicting + in_place
 
     def evicting_steps(self) -> list[Step]:
@@ -91,8 +95,7 @@ class PendingSteps:
 
     def slack_until(self, steps: Sequence[Step]) -> float:
         """A restarted agent has no time to spare before a step whose graces are running."""
-        in_grace = steps and any(map(self._is_in_grace, steps[0].pods))
-        return now() if in_grace else self.timetable.slack_until(steps)
+        return now() if self._is_resumed(steps) else self.timetable.slack_until(steps)
 
     def _add_late_pods(self) -> None:
         """A late pod may be a replacement that got past the cordon: evicting it would loop."""
@@ -107,9 +110,12 @@ class PendingSteps:
             if pods := tuple(p for p in step.pods if not self._drain.is_finished_with(p.local_uid)):
                 yield replace(step, pods=pods)
 
-    def _is_in_grace(self, pod: Pod) -> bool:
-        entry = self._drain.record.pods.get(pod.local_uid)
-        return bool(entry and entry.in_place_at and not entry.ended_at)
+    def _in_grace(self) -> set[str]:
+        entries = self._drain.record.pods.values()
+        return {entry.uid for entry in entries if entry.in_place_at and not entry.ended_at}
+
+    def _is_resumed(self, steps: Sequence[Step]) -> bool:
+        return bool(steps and self._in_grace() & {pod.local_uid for pod in steps[0].pods})
 
     def _has_run(self, step: Step) -> bool:
         return any(each.title == step.title and each.ended_at for each in self._drain.record.steps)
