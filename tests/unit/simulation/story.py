@@ -145,7 +145,11 @@ class Story:
             self._shutdown = Request("bypass", now())
             self.evidence.requests.append(self._shutdown)
         await self._stop_units()
-        gives_up_at = now() + scenario.settings.wanted + 25
+        # An agent that has lost its log begins again, and has systemd extend its time.
+        fresh_starts = (
+            len(scenario.crashes) if scenario.log_after_crash or scenario.has("disk") else 0
+        )
+        gives_up_at = now() + scenario.settings.wanted * (1 + fresh_starts) + 25
         cancelled_at = scenario.cancelled_at if scenario.trigger == "systemd" else NEVER
         if await until_deadline(min(cancelled_at, gives_up_at), self.agent.exited.wait()):
             self.evidence.released_at = min(self.evidence.released_at, now())

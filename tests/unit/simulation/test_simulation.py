@@ -81,6 +81,10 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(6_000_517, id="the agent restarts in a grace, and the API server is silent"),
         pytest.param(6_010_853, id="a crowd on k3s, beside a pod that hangs"),
         pytest.param(6_016_548, id="a pod arrives in a lower band that had none"),
+        pytest.param(23_008_896, id="the log is lost late in a shutdown without logind"),
+        pytest.param(23_024_560, id="a crowd's turn comes just as a refused pod stops"),
+        pytest.param(23_043_509, id="a crash loses a hook, and the runtime hangs"),
+        pytest.param(23_071_757, id="the agent misses the signal of a short shutdown in standby"),
     ],
 )
 def test_the_promises_hold_when(seed):

@@ -23,6 +23,10 @@ def _overdue(evidence, since, due_at, ended_at):
 def _released_by(evidence, each, available):
     shutdown = each.request
     ended_at = min(standing.released_at(evidence, each), each.until)
+    # In standby the story goes on past logind's limit, for the kubelet's sake and not the agent's.
+    unlocked_at = evidence.first("release the lock", since=each.since)
+    if "standby" in shutdown.flags and unlocked_at < evidence.first("systemd stops"):
+        ended_at = min(ended_at, unlocked_at)
     late = _overdue(evidence, each.since, each.since + available, ended_at)
     excuse = "no agent could hear of the shutdown" * standing.unheard(evidence, shutdown)
     return require(late <= 0.01, f"the host was held for {ended_at - each.since:.2f}s", excuse)

@@ -42,7 +42,12 @@ def _held_up_until_another_pod_stops(evidence, eviction):
     earlier = eviction.at if refused else eviction.at - PROXY_LAG
     # The agent decided before it sent the request.
     decided_at = eviction.at - 2 * scenario.latency - 0.2 - 2 * scenario.has("api-slow")
-    for name in (each.pod for each in evidence.happenings("delete") if each.at < earlier):
+    for name in (each.pod for each in evidence.happenings("delete") if each.at < eviction.at):
+        # A crowd also waits for a pod while a budget holds that one up.
+        waited_for = evidence.first("refuse", pod=name) < earlier
+        is_stopping = evidence.first(*SIGNALS, pod=name) < eviction.at
+        if evidence.first("delete", pod=name) >= earlier and not (waited_for and is_stopping):
+            continue
         exits = [each.at for each in evidence.happenings("exit", pod=name)]
         tenant = evidence.tenants[name]
         ended_at = max(exits) if len(exits) >= len(tenant.containers) else NEVER
