@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 PYTEST := $(BIN)/pytest
 
-.PHONY: test test-quick test-all lint demo bench deb rpm cri pins clean
+.PHONY: test test-quick test-all lint demo bench deb rpm protos pins clean
 
 test: lint deb
 	$(PYTEST) -m 'not extended' --durations=10
@@ -31,8 +31,9 @@ bench: deb
 deb rpm: .venv/synced
 	$(BIN)/python packaging/build.py $@
 
-cri:
+protos:
 	protoc --proto_path=agent/runtime --descriptor_set_out=agent/runtime/cri.binpb cri.proto
+	protoc --proto_path=agent/etcd --descriptor_set_out=agent/etcd/etcd.binpb etcd.proto
 
 pins: $(UV)
 	$(UV) pip compile --quiet --upgrade --no-annotate --custom-compile-command 'make pins' \

@@ -18,6 +18,7 @@ UNITS = "usr/lib/systemd/system"
 COPIED = {
     "etc/nodegrace/config.yaml": "packaging/files/config.yaml",
     f"{LIB}/__main__.py": "packaging/files/entry.py",
+    f"{LIB}/kubectl_nodegrace.py": "packaging/files/plugin_entry.py",
     f"{UNITS}/nodegrace.service": "systemd/nodegrace.service",
     f"{UNITS}/nodegrace-reboot.service": "systemd/nodegrace-reboot.service",
     f"{UNITS}/nodegrace-reboot.timer": "systemd/nodegrace-reboot.timer",
@@ -31,9 +32,11 @@ COPIED = {
     "usr/share/nodegrace/config.example.yaml": "packaging/files/config.example.yaml",
     "usr/share/nodegrace/reboot-lock.yaml": "packaging/files/reboot-lock.yaml",
     "usr/share/nodegrace/chat-hook": "packaging/files/chat-hook",
+    "usr/share/nodegrace/prometheus-hook": "packaging/files/prometheus-hook",
 }
-MANUALS = ("nodegrace.8", "nodegrace-config.5")
-HOOK_FOLDERS = ("pre-drain.d", "post-drain.d", "resume.d", "reboot.d")
+PROGRAMS = {"nodegrace": f"/{LIB}", "kubectl-nodegrace": f"/{LIB}/kubectl_nodegrace.py"}
+MANUALS = ("kubectl-nodegrace.1", "nodegrace.8", "nodegrace-config.5")
+HOOK_FOLDERS = ("pre-drain.d", "post-drain.d", "resume.d", "reboot.d", "may-reboot.d")
 
 
 def stage(root: Path, release: Release) -> None:
@@ -45,7 +48,8 @@ def stage(root: Path, release: Release) -> None:
     for target, source in COPIED.items():
         text = (ROOT / source).read_text()
         write(root / target, text, mode=0o755 if text.startswith("#!") else 0o644)
-    write(root / "usr/bin/nodegrace", render("files/launcher.sh", release), mode=0o755)
+    for program, entry in PROGRAMS.items():
+        write(root / "usr/bin" / program, render("files/launcher.sh", release, ENTRY=entry), 0o755)
     for manual in MANUALS:
         write(root / f"usr/share/man/man{manual[-1]}/{manual}.gz", render(f"man/{manual}", release))
     for folder in HOOK_FOLDERS:

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from agent.core.errors import ApiError, HostError, NeedsRootError, NodegraceError
+from agent.core.etcd import EtcdMember
 from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.core.status import Status
+from agent.etcd.client import Etcd
+from agent.host.etcd import find_etcd
 from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
 from agent.host.kubelet.config import KubeletConfig, parse_flags, read_config
 from agent.host.kubelet.verdict import complaint_of
@@ -19,19 +22,23 @@ from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import read_status
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.logind import Logind
+from agent.host.systemd.manager import Systemd
 from agent.kube.client import Client
 from agent.kube.credentials import Credentials
 from agent.kube.inspection import (
     NodeDetails,
     PodDetails,
+    SetUp,
     dry_run_requests,
     inspect_node,
     inspect_pods,
+    inspect_set_up,
 )
 from agent.runtime.cri import Cri
 
 T = TypeVar("T")
 
+_TIMER = "nodegrace-reboot.timer"
 _NO_BUS = HostError("the system bus cannot be reached")
 _NO_KUBECONFIG = HostError("the kubelet's kubeconfig was not found")
 _NO_API = HostError("the API server cannot be asked")
@@ -67,6 +74,9 @@ class Facts:
     pods: list[PodDetails] | NodegraceError = _NO_KUBECONFIG
     node: NodeDetails | NodegraceError = _NO_KUBECONFIG
     dry_runs: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
+    set_up: SetUp | NodegraceError = _NO_KUBECONFIG
+    timer_is_on: bool = False
+    etcd: list[EtcdMember] | NodegraceError | None = _NO_KUBECONFIG  # None if no member runs here
 
 
 async def gather(
@@ -87,7 +97,17 @@ async def gather(
         facts.credentials = await _result_or_error(client.credentials())
     if layout.kubeconfig and not host_only:
         await _ask_the_cluster(facts, client)
+        facts.etcd = await _result_or_error(_etcd_members(facts, layout))
+        started = await _result_or_error(Systemd(bus, facts.paths).active_state(_TIMER))
+        enabled = facts.paths(f"/etc/systemd/system/timers.target.wants/{_TIMER}")
+        facts.timer_is_on = started == "active" or enabled.is_symlink()
     await _find_the_kubelet(facts, layout)
+
+
+async def _etcd_members(facts: Facts, layout: Layout) -> list[EtcdMember] | None:
+    pods = [each.pod for each in facts.pods] if isinstance(facts.pods, list) else []
+    settings = find_etcd(facts.paths, layout, pods)
+    return await Etcd(settings).members() if settings else None
 
 
 async def _ask_the_cluster(facts: Facts, client: Client) -> None:
@@ -95,10 +115,11 @@ async def _ask_the_cluster(facts: Facts, client: Client) -> None:
     if isinstance(pods, ApiError):
         facts.api_failure, pods = pods, _NO_API
     if isinstance(pods, NodegraceError):
-        facts.pods = facts.node = facts.dry_runs = pods
+        facts.pods = facts.node = facts.dry_runs = facts.set_up = pods
     else:
         facts.pods = pods
         facts.node = await _result_or_error(inspect_node(client))
+        facts.set_up = await _result_or_error(inspect_set_up(client))
         facts.dry_runs = await _result_or_error(
             dry_run_requests(client, facts.settings, [each.pod for each in pods])
         )

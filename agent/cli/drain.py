@@ -16,6 +16,7 @@ from agent.host.systemd.bus import Bus
 def main(paths: Paths, arguments: argparse.Namespace) -> int:
     deadline = read_duration("--deadline", arguments.deadline)
     values.reason(arguments.reason)
+    arguments.keep_budgets = not (arguments.all or arguments.keep_budgets is False)
 
     async def ask(bus: Bus, status: Status) -> None:
         if not arguments.keep_budgets and arguments.output == "table":
@@ -42,4 +43,4 @@ def _say_what_it_may_cost(status: Status, deadline: float | None) -> None:
     say(f"As in a shutdown, this overrides budgets and cuts graces to end within {most}.", "yellow")
     if deadline and deadline > status.wanted_seconds:
         say(f"--deadline {duration(deadline)} is capped at {most}.", "yellow")
-    say("To wait for them instead, use --keep-budgets.", "yellow")
+    say("To wait for them instead, run 'nodegrace drain' with no such flag.", "yellow")

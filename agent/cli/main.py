@@ -79,16 +79,16 @@ def parser() -> argparse.ArgumentParser:
 
     drain = command(
         "drain",
-        "cordon the node and evict its regular pods, with no shutdown",
-        "As in a shutdown, it overrides budgets and cuts graces to end in time, unless it is given "
-        "--keep-budgets. Undo it with 'nodegrace resume'.",
+        "cordon the node and evict its workloads, with no shutdown",
+        "It waits for unfinished work, budgets and graces, and gives up at the deadline. Undo it "
+        "with 'nodegrace resume'.",
     )
     scope = drain.add_mutually_exclusive_group()
     whole = "run the whole plan, and stop the kubelet; undone if no shutdown follows in 4 minutes"
     scope.add_argument("--all", action="store_true", help=whole)
-    patient = "wait for Jobs, held pods, budgets and graces; give up at the deadline (default: 1h)"
-    scope.add_argument("--keep-budgets", action="store_true", help=patient)
-    shrink = "end within this time, such as 90s"
+    keeps = "the default; with no-, it overrides budgets and cuts graces, as a shutdown does"
+    scope.add_argument("--keep-budgets", action=argparse.BooleanOptionalAction, help=keeps)
+    shrink = "give up after this (default: 1h); if it keeps no budgets, end within this"
     drain.add_argument("--deadline", metavar="DURATION", help=shrink)
     _add_request_options(drain)
 
@@ -122,10 +122,11 @@ def _add_request_options(command: argparse.ArgumentParser) -> None:
 def _add_shutdown_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--deadline", metavar="DURATION", help="give up after this (default: 1h)")
     for flag, about in {
-        "--now": "no check, slot or waiting: an ordinary shutdown, within the deadline",
-        "--in-place": "evict nothing and take no slot, since the whole cluster is going down",
+        "--now": "no check, turn or waiting: an ordinary shutdown, within the deadline",
+        "--in-place": "evict nothing and take no turn, since the whole cluster is going down",
         "--if-required": "do nothing unless an update is waiting for a reboot",
         "--skip-check": "go on even if the kubelet seems unable to come back",
+        "--unattended": "refuse unless the cluster is set up for its nodes to take turns",
         "--dry-run": "only list what would hold it up now",
     }.items():
         command.add_argument(flag, action="store_true", help=about)

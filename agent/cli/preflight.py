@@ -2,17 +2,20 @@
 
 import argparse
 import asyncio
+from dataclasses import dataclass, field
 
 from agent.checks.questions import COMING_BACK
 from agent.checks.verdict import Status, judge
 from agent.cli.check import gather_facts
 from agent.cli.output import print_json, say
-from agent.core.errors import HostError
-from agent.core.modes import DEFAULT_PATIENCE
+from agent.core.errors import HostError, RefusalError
+from agent.core.modes import DEFAULT_PATIENCE, Action, Intent
+from agent.core.obstacles import Obstacle, remedies
 from agent.core.settings import Settings
 from agent.daemon.node.adapters import visit
 from agent.daemon.requests.obstacles import Obstacles
 from agent.daemon.services import HostServices
+from agent.daemon.turns.turn import CANNOT_SEE, ONLY_NODE, Turn
 from agent.host.paths import Paths
 from agent.kube.watch import list_pods
 
@@ -26,32 +29,53 @@ def require_kubelet_to_return(paths: Paths, arguments: argparse.Namespace) -> Se
     return facts.settings
 
 
+@dataclass
+class _Outlook:
+    refusals: list[str] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
 def dry_run(paths: Paths, arguments: argparse.Namespace, deadline: float | None) -> int:
-    settings = require_kubelet_to_return(paths, arguments)
-    refusals, found = list[str](), list[str]()
+    settings, outlook = require_kubelet_to_return(paths, arguments), _Outlook()
     if not arguments.now:
-        limit, in_place = deadline or DEFAULT_PATIENCE, arguments.in_place
-        refusals, found = asyncio.run(_look(paths, settings, limit, in_place=in_place))
+        action, reason = Action(arguments.command), arguments.reason or ""
+        intent = Intent(
+            reason, action, in_place=arguments.in_place, unattended=arguments.unattended
+        )
+        outlook = asyncio.run(_look(paths, settings, intent, deadline or DEFAULT_PATIENCE))
+    whats, advice = (
+        list(dict.fromkeys(each.what for each in outlook.obstacles)),
+        remedies(outlook.obstacles),
+    )
     if arguments.output == "json":
-        print_json({"result": "dry-run", "waitingFor": found, "refusals": refusals})
-        return int(bool(refusals))
-    for each in refusals:
+        found = {"waitingFor": whats, "remedies": advice, "refusals": outlook.refusals}
+        print_json({"result": "dry-run", **found, "notes": outlook.notes})
+        return int(bool(outlook.refusals))
+    for each in outlook.refusals:
         say(f"A {arguments.command} now would be refused: {each}.", "red")
-    if found or not refusals:
-        say(f"A {arguments.command} now would wait for{':' if found else ' nothing.'}")
-    for each in found:
+    if whats or not outlook.refusals:
+        say(f"A {arguments.command} now would wait for{':' if whats else ' nothing.'}")
+    for each in whats:
         say(f"  {each}")
-    return int(bool(refusals))
+    for each in advice:
+        say(each)
+    for each in outlook.notes:
+        say(f"{each}.", "yellow")
+    return int(bool(outlook.refusals))
 
 
-async def _look(
-    paths: Paths, settings: Settings, deadline: float, *, in_place: bool
-) -> tuple[list[str], list[str]]:
-    """Why it would be refused, and what it would wait for."""
+async def _look(paths: Paths, settings: Settings, intent: Intent, deadline: float) -> _Outlook:
     async with visit(host := HostServices(paths), settings) as adapters:
-        obstacles = Obstacles(settings, host.logind, in_place=in_place)
-        holders = await adapters.slots.holders() if obstacles.slots else {}
-        rivals = await adapters.slots.rivals(holders)
+        outlook, turn = _Outlook(), Turn(host, lambda: adapters, settings, intent)
         pods, _ = await list_pods(adapters.client)
-        found = obstacles.slot(rivals) + await obstacles.on_node(adapters.cluster, pods)
-        return obstacles.refusals(pods, deadline), found
+        try:
+            outlook.obstacles = await turn.obstacles(pods)
+        except RefusalError as error:
+            outlook.refusals.append(str(error).rstrip("."))
+        else:
+            outlook.notes = [CANNOT_SEE] * turn.is_blind + [ONLY_NODE] * turn.is_only_node
+        on_node = Obstacles(settings, host.logind, in_place=intent.in_place or turn.is_only_node)
+        outlook.obstacles += await on_node.on_node(adapters.cluster, pods)
+        outlook.refusals += on_node.refusals(pods, deadline)
+        return outlook

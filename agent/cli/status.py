@@ -2,11 +2,13 @@
 
 import argparse
 import asyncio
+import time
 from dataclasses import asdict
 
 from agent.cli.output import print_json, print_table, text
 from agent.core.status import State, Status
 from agent.core.text import duration, seconds
+from agent.core.turns import held_for
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import agent_bus, property_name, read_status
 
@@ -18,13 +20,13 @@ def main(paths: Paths, arguments: argparse.Namespace) -> int:
     if arguments.output == "json":
         print_json({_camel(name): value for name, value in asdict(status).items()})
     else:
-        time = f"{seconds(status.available_seconds)} of {seconds(status.wanted_seconds)} wanted"
+        allowed = f"{seconds(status.available_seconds)} of {seconds(status.wanted_seconds)} wanted"
         rows = [
             ("State", text(status.summary, _STYLES.get(status.state, "yellow"))),
             ("Phase", status.phase),
             ("Node", status.node or "not known yet"),
             ("Lock", "held" if status.lock_held else "not held"),
-            ("Time", time),
+            ("Time", allowed),
             ("Pods", status.pods),
             ("API server", status.api),
             ("Settings", text(status.settings, "" if status.settings == "ok" else "red")),
@@ -32,10 +34,12 @@ def main(paths: Paths, arguments: argparse.Namespace) -> int:
             ("Version", status.version),
         ]
         reason = f" ({status.reason})" if status.reason else ""
+        age = held_for(status.oldest_slot_since, time.time())
         only_if_set = [
             ("Request", status.request + reason),
             ("Time left", duration(status.seconds_left) if status.seconds_left else ""),
-            ("Reboot slots", status.slot_holders and f"held by {status.slot_holders}"),
+            ("Remedy", status.remedy),
+            ("Reboot slots", status.slot_holders and f"held by {status.slot_holders}{age}"),
             ("Reboot", "required" if status.reboot_required else ""),
         ]
         rows[2:2] = [row for row in only_if_set if row[1]]

@@ -34,6 +34,14 @@ class HostError(NodegraceError):
     """The bus, systemd, logind or a command on the host failed."""
 
 
+class RefusalError(NodegraceError):
+    """A planned reboot cannot work, however long it waits."""
+
+
+class EtcdError(NodegraceError):
+    """A member of etcd cannot be asked."""
+
+
 class ContainerError(NodegraceError):
     """The container runtime failed, or a preStop hook did."""
 

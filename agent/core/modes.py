@@ -66,6 +66,7 @@ class Intent:
     keep_budgets: bool = False  # stored so that the mode can be derived; read the policy instead
     in_place: bool = False
     stay_cordoned: bool = False
+    unattended: bool = False  # nobody is there to see that the nodes go one at a time
 
     def after(self, earlier: "Intent") -> "Intent":
         """A request that takes over from another keeps what that one was for."""
@@ -82,8 +83,8 @@ class Mode(enum.StrEnum):
     NOTICE = "notice"  # the cloud is about to take the machine
     EARLY_NOTICE = "early notice"
     FULL_DRAIN = "full drain"  # drain --all
-    DRAIN = "drain"
-    PLANNED_DRAIN = "planned drain"  # drain --keep-budgets
+    DRAIN = "drain"  # drain --no-keep-budgets
+    PLANNED_DRAIN = "planned drain"  # drain
     PLANNED_REBOOT = "planned reboot"  # or power-off
 
 
@@ -102,9 +103,10 @@ class Policy:
     triggers: tuple[Trigger, ...]
     then: Then
     stops_all_pods: bool = False  # and the kubelet; otherwise it evicts the regular pods only
-    keeps_budgets: bool = False  # it waits for Jobs, budgets and graces, and gives up at its end
+    keeps_budgets: bool = False  # it evicts critical workloads too, and waits rather than cut
     needs_cordon: bool = False  # it gives up unless it can cordon the node and list its pods
-    needs_slot: bool = False  # it waits for one of the cluster's reboot slots
+    waits_for_api: bool = False  # it tries that until its end, and not only for a few seconds
+    takes_turns: bool = False  # it waits until the cluster can spare the node
     overrules_standby: bool = False  # it stops a kubelet that has a graceful shutdown of its own
     yields: bool = False  # it begins only if no other drain is in hand
     urgency: int = 0  # a drain that is joined by a more urgent one becomes that kind
@@ -119,7 +121,12 @@ POLICIES = {
         _CLOUD, Then.HOLD_FOR_NOTICE, stops_all_pods=True, overrules_standby=True, urgency=2
     ),
     Mode.EARLY_NOTICE: Policy(
-        _CLOUD, Then.HOLD_FOR_NOTICE, keeps_budgets=True, needs_cordon=True, yields=True
+        _CLOUD,
+        Then.HOLD_FOR_NOTICE,
+        keeps_budgets=True,
+        needs_cordon=True,
+        waits_for_api=True,
+        yields=True,
     ),
     Mode.FULL_DRAIN: Policy(
         _ROOT, Then.TIMER, stops_all_pods=True, overrules_standby=True, urgency=1
@@ -131,7 +138,8 @@ POLICIES = {
         Then.ASK_LOGIND,
         keeps_budgets=True,
         needs_cordon=True,
-        needs_slot=True,
+        waits_for_api=True,
+        takes_turns=True,
         overrules_standby=True,
     ),
 }
@@ -166,7 +174,7 @@ class Request:
     trigger: Trigger
     limit: float | None = None  # the seconds that logind or the caller allows
     intent: Intent = field(default_factory=Intent)
-    cleared_to_go: bool = False  # a planned reboot has its slot, and no program blocks a shutdown
+    cleared_to_go: bool = False  # a planned reboot has its turn, and no program blocks a shutdown
 
     @property
     def policy(self) -> Policy:

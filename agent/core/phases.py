@@ -6,7 +6,7 @@ import enum
 class Phase(enum.StrEnum):
     """The members are in the order in which a drain goes through them."""
 
-    WAITING = "waiting"  # for a slot, for Jobs and for held pods
+    WAITING = "waiting"  # for its turn, and for unfinished work
     ANNOUNCING = "announcing"
     EVICTING = "evicting"
     MOVING = "moving"  # evicting, with the kubelet paused

@@ -150,14 +150,19 @@ def reason_for_role(pod: Pod, step: Step, settings: Settings) -> str:
     return reason if role is step.role else "it stops after the pod that owns it"
 
 
-def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
-    """The pods that a drain without `--all` would evict, other than those already going."""
+def evictions_within_budgets(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
+    """The pods that a drain which keeps the budgets would evict, other than those already going."""
     return [
         pod
         for step in make_plan(pods, settings).steps
         for pod in step.pods
-        if pod.uid in step.to_evict and not step.critical and not pod.status.terminating
+        if pod.uid in step.to_evict and not pod.status.terminating
     ]
+
+
+def regular_evictions(pods: Iterable[Pod], settings: Settings) -> list[Pod]:
+    """Those of them that every drain evicts."""
+    return [pod for pod in evictions_within_budgets(pods, settings) if not pod.critical]
 
 
 def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settings:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
-HOLD_ANNOTATIONS = ("nodegrace.io/hold", "karpenter.sh/do-not-disrupt")
+HOLD_ANNOTATION = "nodegrace.io/hold"
 
 _ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _NEVER_REPLACE = (None, "DaemonSet", "Node", "Pod")
@@ -59,6 +59,8 @@ class Pod:
     held: bool = False  # it asks a planned reboot to wait for it
     traits: tuple[Trait, ...] = ()
     owner_uid: str | None = None  # of the pod that owns it, if one does
+    controller_name: str = ""
+    let_go: bool = False  # it says that a planned reboot need not wait for it
 
     @property
     def ref(self) -> str:
@@ -76,6 +78,10 @@ class Pod:
     @property
     def critical(self) -> bool:
         return self.static or self.priority >= CRITICAL_PRIORITY
+
+    @property
+    def keeps_running(self) -> bool:
+        return self.restarts and not (self.status.finished or self.status.terminating)
 
     @property
     def replaceable(self) -> bool:

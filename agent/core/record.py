@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from agent.core.baseline import Baseline
 from agent.core.modes import POLICIES, Hold, Intent, Mode, Policy, Then, Trigger, mode_of
 from agent.core.phases import NEXT_PHASES, Phase
 from agent.core.plan import Method
@@ -90,6 +91,7 @@ class DrainState:
     lifts_stay_mark: bool = False  # the return lifts even a cordon that was asked to stay
     others_hold: Hold = Hold.NONE  # the cordon that other requests want once this one has ended
     fallback: Trigger | None = None  # a less urgent request that this drain serves too
+    baseline: Baseline | None = None  # noted before the first pod is touched
 
     def __post_init__(self) -> None:
         mode_of(self.trigger, self.stops_all_pods, self.intent)  # refuses a mix that fits no mode

@@ -13,9 +13,12 @@ class Service:
     selector: dict[str, str]
     proxied: bool = True  # False: it is headless or an alias, so no proxy routes its requests
 
+    def selects(self, pod: Pod) -> bool:
+        matches = bool(self.selector) and self.selector.items() <= pod.labels.items()
+        return matches and self.namespace == pod.namespace
+
     def routes_to(self, pod: Pod) -> bool:
-        selects = bool(self.selector) and self.selector.items() <= pod.labels.items()
-        return self.proxied and selects and self.namespace == pod.namespace
+        return self.proxied and self.selects(pod)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Endpoints:
     """A Service's pods, as they look from this node."""
 
     ready_here: frozenset[str] = frozenset()  # UIDs
-    ready_elsewhere: bool = False
+    ready_elsewhere: int = 0
     any_elsewhere: bool = False  # ready or not
 
 

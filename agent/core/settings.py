@@ -12,6 +12,7 @@ from agent.core.errors import InputError
 from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.roles import IN_ORDER, Role, Rule
 from agent.core.text import seconds
+from agent.core.turns import MOST_NODES
 
 MAX_BYTES = 64 * 1024
 MARGIN = 15.0  # the host may be held this much longer than the total, to allow for slow calls
@@ -193,7 +194,10 @@ _FIELDS: dict[str, tuple[str, Callable[[str, object], Any]]] = {
     "hookTimeout": ("hook_timeout", values.duration),
     "metricsFile": ("metrics_file", values.path),
     "trustedNamespaces": ("trusted_namespaces", _names),
-    "maxUnavailable": ("max_unavailable", functools.partial(values.integer, low=1, high=5000)),
+    "maxUnavailable": (
+        "max_unavailable",
+        functools.partial(values.integer, low=1, high=MOST_NODES),
+    ),
     "notices": ("notices", _notices),
     "roles": ("rules", _rules),
 }

@@ -36,6 +36,7 @@ class Status:
     trigger: str = ""
     reason: str = ""
     waiting_for: str = ""
+    remedy: str = ""  # what would end that wait
     waiting_since: float = 0  # since the epoch; 0 unless a request that can wait is under way
     seconds_left: float = 0
     slot_holders: str = ""

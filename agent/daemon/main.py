@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 import signal
-import time
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,6 @@ from agent.daemon.node.inventory import Inventory
 from agent.daemon.node.leftovers import clear_leftovers
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
-from agent.daemon.requests.slot_keeper import SlotKeeper
 from agent.daemon.returning.way_back import WayBack, return_without_daemon
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
@@ -30,11 +28,12 @@ from agent.daemon.status.describe import describe, not_running
 from agent.daemon.status.metrics import publish_metrics
 from agent.daemon.triggers.bus_object import BusObject
 from agent.daemon.triggers.commands import Commands
+from agent.daemon.turns.keeper import TurnKeeper
 from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
 from agent.host.systemd.lock import Lock, Notifier
 from agent.system.events import Kind, log
-from agent.system.waiting import first_done, now, retry_forever
+from agent.system.waiting import first_done, now
 
 LAST_TRY = 10.0  # to put the node back, when the agent is about to exit
 RESTART_PAUSE = 30.0  # before an optional feature that has failed starts again
@@ -75,8 +74,8 @@ class Daemon:
         self._watcher = ShutdownWatcher(host, lock, self)
         self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
         self._way_back = way_back = WayBack(host, lambda: inventory.adapters)
-        self._slots = SlotKeeper(inventory, keeper, way_back, host.boot_id, self.on_change)
-        parts = Parts(host, keeper, self._watcher, inventory, way_back, self._slots, self.on_change)
+        self._turns = TurnKeeper(inventory, way_back, host.boot_id, self.on_change)
+        parts = Parts(host, keeper, self._watcher, inventory, way_back, self._turns, self.on_change)
         self._parts, self._coordinator = parts, DrainCoordinator(parts)
         self._commands = Commands(parts, self._coordinator)
         self._bus_object = BusObject(host, self.status, self._commands)
@@ -103,13 +102,13 @@ class Daemon:
             self._mark_stopping(stopping=False)
         self._introduce()
         self._coordinator.start()
-        keep_slots = functools.partial(self._slots.keep, self._coordinator.last)
+        keep_turns = functools.partial(self._turns.keep, lambda: self._coordinator.last)
         async with asyncio.TaskGroup() as group:
             chores = [
                 group.create_task(self._watcher.run(), name="hold the lock"),
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
-                group.create_task(_restarting(keep_slots), name="keep the slots"),
+                group.create_task(_restarting(keep_turns), name="end the node's turns"),
                 group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
             await self._watcher.tried.wait()
@@ -128,13 +127,7 @@ class Daemon:
         self._warn_if_disabled()
         if self._cgroup_version == 1:
             log.warning(V1_WARNING, kind=Kind.CGROUP_V1)
-            key = format(time.time_ns(), "x")
-
-            async def post() -> None:
-                cluster = self._inventory.adapters.cluster
-                await cluster.post_event("CgroupV1", V1_WARNING, warning=True, key=key)
-
-            self._host.background.start("post the cgroup v1 Event", retry_forever(post))
+            self._inventory.warn("CgroupV1", V1_WARNING)
 
     def _warn_if_disabled(self) -> None:
         if not self._keeper.current.enabled:
@@ -145,7 +138,6 @@ class Daemon:
             self._host.log.settings = settings = self._keeper.current
             self._watcher.review(reloaded=True)
             self._reloaded.set()
-            self._slots.review()
             self._inventory.reconfigure(settings)
             waits = self.settings != settings
             later = ". The drain in hand keeps those that it began with" if waits else ""

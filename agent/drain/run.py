@@ -17,6 +17,7 @@ from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.pods.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.pods.release import remove_evicted_object, wait_for_kubelet_reports
 from agent.drain.pods.termination import close_vanished, confirm_presumed, terminate_all
+from agent.drain.replacements.siblings import in_rounds, wait_for_siblings
 from agent.drain.replacements.waiting import find_services, pause_for_movers
 from agent.drain.steps.accounting import account_for_arrivals, account_for_every_pod
 from agent.drain.steps.last_calls import finish_before_freeze, finish_before_step
@@ -87,7 +88,7 @@ class _Phases:
         self._pending.admit_arrivals()
 
     async def evict(self) -> None:
-        """Evict the regular pods that will be replaced, while the kubelet is there to end them."""
+        """Evict the pods that will be replaced, while the kubelet is there to end them."""
         drain, pending, stops_all = self._drain, self._pending, self._state.stops_all_pods
         await close_vanished(drain, pending.pods)
         if stops_all and not (drain.pause.active or await self._kubelet.is_running()):
@@ -185,7 +186,9 @@ class _Phases:
         await find_services(drain, tasks)
         crowd = pick_crowd(drain, tasks) if last else []
         if not (crowd and self._kubelet.can_pause()):
-            await self._evict_through_kubelet(tasks)
+            for together in in_rounds(tasks):
+                await wait_for_siblings(together)
+                await self._evict_through_kubelet(together)
             return
         in_crowd = {task.entry.uid for task in crowd}
         others = [task for task in tasks if task.entry.uid not in in_crowd]

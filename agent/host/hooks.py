@@ -4,16 +4,19 @@ import stat
 from pathlib import Path
 
 from agent.core.errors import HostError
+from agent.core.modes import Intent
+from agent.core.obstacles import Obstacle
 from agent.core.record import Record
 from agent.core.text import printable
 from agent.host.paths import Paths
 from agent.system.events import Kind, log
-from agent.system.processes import run_on_host
+from agent.system.processes import Finished, on_host, run_command, run_on_host
 from agent.system.waiting import now
 
 _LEFTOVERS = ("~", ".bak", ".disabled", ".dpkg-dist", ".dpkg-old", ".rpmnew", ".rpmsave")
 _OF_A_REBOOT = ("waiting", "gave-up", "back")
 _BEFORE = ("waiting", "pre-drain")
+_QUOTED = 200  # characters of a hook's reason
 
 
 class Hooks:
@@ -26,8 +29,6 @@ class Hooks:
         outcome = "" if phase in _BEFORE else state.gave_up or record.summary()
         ends_at = now() + seconds
         folder = "reboot" if phase in _OF_A_REBOOT else phase
-        found = sorted((self._paths.etc / f"{folder}.d").glob("[!.]*"))
-        hooks = [hook for hook in found if not hook.name.endswith(_LEFTOVERS)]
         environment = {
             "NODEGRACE_PHASE": phase,
             "NODEGRACE_TRIGGER": state.trigger.value,
@@ -35,7 +36,7 @@ class Hooks:
             "NODEGRACE_REASON": printable(state.intent.reason),
             "NODEGRACE_OUTCOME": printable(outcome),
         }
-        for hook in hooks:
+        for hook in self._find(folder):
             try:
                 _require_safe(hook)
                 if (left := ends_at - now()) <= 0:
@@ -45,6 +46,38 @@ class Hooks:
                 log.warning(f"Hook {hook} failed: {error}", kind=Kind.HOOK_FAILED, hook=hook)
             else:
                 log.info(f"Ran hook {hook}", hook=hook)
+
+    async def objections(self, intent: Intent, seconds: float) -> list[Obstacle]:
+        """Ask every may-reboot hook, each within `seconds`. One that fails in any way objects."""
+        environment = {
+            "NODEGRACE_PHASE": "may-reboot",
+            "NODEGRACE_CAUSE": str(intent.action),
+            "NODEGRACE_REASON": printable(intent.reason),
+        }
+        found = []
+        for hook in self._find("may-reboot"):
+            try:
+                _require_safe(hook)
+                done = await run_command(
+                    on_host(self._paths.proc, [str(hook)]), seconds, environment
+                )
+                why = _first_line(done) if done.status else ""
+            except (HostError, OSError) as error:
+                why = str(error)
+            if why:
+                remedy = f"Clear what it reports, or mend or remove {hook}."
+                found.append(Obstacle(f"hook {hook.name}", f"the hook {hook.name} ({why})", remedy))
+        return found
+
+    def _find(self, folder: str) -> list[Path]:
+        found = sorted((self._paths.etc / f"{folder}.d").glob("[!.]*"))
+        return [hook for hook in found if not hook.name.endswith(_LEFTOVERS)]
+
+
+def _first_line(done: Finished) -> str:
+    printed = (done.stdout.strip() or done.stderr.strip()).decode(errors="replace")
+    ending = "was ended by signal" if done.status < 0 else "exited with status"
+    return printed.partition("\n")[0].strip()[:_QUOTED] or f"it {ending} {abs(done.status)}"
 
 
 def _require_safe(hook: Path) -> None:

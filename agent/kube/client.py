@@ -24,6 +24,7 @@ IN_FLIGHT = 16
 REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail
 # The server sends a bookmark every minute, so a stream that is silent for longer is dead.
 STREAM = aiohttp.ClientTimeout(connect=15, sock_read=150)
+JSON = "application/json"
 PATCH = "application/strategic-merge-patch+json"
 _TOKEN_LOOK = 5.0
 
@@ -88,9 +89,14 @@ class Client:
         return self.known_name
 
     async def request(
-        self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        accept: str = JSON,
     ) -> Any:
-        options = {"params": query, "json": body, "timeout": REQUEST}
+        options: Any = {"params": query, "json": body, "timeout": REQUEST, "accept": accept}
         async with self._slots:
             async with self._one_at_a_time:
                 # Yield between requests, so that the first of a burst is sent before all are built.
@@ -116,12 +122,14 @@ class Client:
                     for line in filter(None, lines):
                         yield json.loads(line)
 
-    async def _open(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
+    async def _open(
+        self, method: str, path: str, accept: str = JSON, **options: Any
+    ) -> aiohttp.ClientResponse:
         """Send a request with the kubelet's credentials. The `options` are aiohttp's."""
         credentials = await self.credentials()
         # The name before the slash also becomes the manager of the fields that we write.
-        headers = {"User-Agent": f"nodegrace/{__version__}", "Accept": "application/json"}
-        headers["Content-Type"] = PATCH if method == "PATCH" else "application/json"
+        headers = {"User-Agent": f"nodegrace/{__version__}", "Accept": accept}
+        headers["Content-Type"] = PATCH if method == "PATCH" else JSON
         if credentials.token:
             headers["Authorization"] = f"Bearer {credentials.token}"
         self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,6 +26,7 @@ STAY_MARK = "nodegrace.io/stay-cordoned"
 _MARKS = {CORDON_MARK, EXCLUSION_MARK, STAY_MARK}
 _CONFLICT = 409
 _TRIES = 5
+_SURVEYED = 32  # Services in each namespace
 _GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the connection that is open
 # A webhook or an admission policy chooses its own status, so only the message shows its denial.
 _DENIAL = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
@@ -73,9 +74,21 @@ class Cluster:
                 for each in ready
                 if each.get("nodeName") == node
             ),
-            ready_elsewhere=any(each.get("nodeName", node) != node for each in ready),
+            ready_elsewhere=len(
+                {each["ip"] for each in ready if each.get("nodeName", node) != node}
+            ),
             any_elsewhere=any(each.get("nodeName", node) != node for each in ready + unready),
         )
+
+    async def shows_another_node(self, namespaces: Iterable[str]) -> bool:
+        """Whether a Service has a pod elsewhere, which is the only sign that needs no set-up."""
+        for namespace in dict.fromkeys(["kube-system", *sorted(namespaces)]):
+            services = [each for each in await self.services(namespace) if each.selector]
+            for service in services[:_SURVEYED]:
+                with suppress_status(403, 404):
+                    if (await self.endpoints(namespace, service.name)).any_elsewhere:
+                        return True
+        return False
 
     async def has_marks(self) -> bool:
         return bool((await self.node())["metadata"].get("annotations", {}).keys() & _MARKS)

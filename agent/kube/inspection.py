@@ -12,7 +12,9 @@ from agent.core.pods import Pod
 from agent.core.settings import Settings
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
+from agent.kube.nodes import Nodes
 from agent.kube.podjson import parse_pod
+from agent.kube.slots import Slots
 from agent.kube.watch import PODS, list_all, on_this_node
 
 TIMEOUT = 20.0
@@ -39,6 +41,18 @@ class PodDetails:
 class NodeDetails:
     name: str
     taints: tuple[tuple[str, str], ...] = ()  # key and effect
+
+
+@dataclass(frozen=True)
+class SetUp:
+    has_lock: bool
+    policy: dict[str, str] | None = None
+    sees_nodes: bool = False
+
+
+async def inspect_set_up(client: Client) -> SetUp:
+    await (slots := Slots(client)).read()
+    return SetUp(slots.holders is not None, slots.policy, await Nodes(client).health() is not None)
 
 
 async def inspect_pods(client: Client) -> list[PodDetails]:

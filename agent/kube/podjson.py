@@ -9,7 +9,7 @@ from agent.core.documents import MisleadingNumber
 from agent.core.errors import InputError
 from agent.core.pods import (
     CRITICAL_PRIORITY,
-    HOLD_ANNOTATIONS,
+    HOLD_ANNOTATION,
     ROLE_ANNOTATION,
     Pod,
     PodStatus,
@@ -86,6 +86,7 @@ def parse_pod(item: object) -> Pod:
     mirror = annotations.get("kubernetes.io/config.mirror")
     named = _each(item, "metadata.ownerReferences")
     owners = [owner for owner in named if owner.get("controller")]
+    controller = _get(owners[0], "kind", str, None) if owners else None
     starters = _each(item, "spec.initContainers")
     containers = [*starters, *_each(item, "spec.containers")]
     volumes = _each(item, "spec.volumes")
@@ -97,7 +98,7 @@ def parse_pod(item: object) -> Pod:
         uid=_get(item, "metadata.uid", str, f"{namespace}/{name}"),
         priority=_get(item, "spec.priority", int, by_class),
         grace=_get(item, "spec.terminationGracePeriodSeconds", int, None),
-        controller=_get(owners[0], "kind", str, None) if owners else None,
+        controller=controller,
         # Anyone can write this annotation, and it becomes part of a path, so it is sanitised.
         static_uid=None if mirror is None else re.sub(r"[^\w-]", "_", mirror),
         pinned=_pinned(item),
@@ -113,10 +114,23 @@ def parse_pod(item: object) -> Pod:
         labels=_texts(item, "metadata.labels"),
         sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
         status=_status(item),
-        held=any(annotations.get(key, "").lower() == "true" for key in HOLD_ANNOTATIONS),
+        held=_is_held(annotations, cannot_move=mirror is not None or controller == "DaemonSet"),
+        let_go=annotations.get(HOLD_ANNOTATION, "").strip().lower() == "false",
+        controller_name=_get(owners[0], "name", str, "") if owners else "",
         traits=tuple(_traits(item, host_paths, containers)),
         owner_uid=next((_get(o, "uid", str, None) for o in named if o.get("kind") == "Pod"), None),
     )
+
+
+def _is_held(annotations: dict[str, str], *, cannot_move: bool) -> bool:
+    def says(key: str) -> str:
+        return annotations.get(key, "").strip().lower()
+
+    if says(HOLD_ANNOTATION) in ("true", "false"):
+        return says(HOLD_ANNOTATION) == "true"
+    # The autoscaler ignores its own annotation on a pod that cannot move, and charts rely on that.
+    unsafe = says("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false" and not cannot_move
+    return unsafe or says("karpenter.sh/do-not-disrupt") == "true"
 
 
 def _traits(item: Json, host_paths: list[str], containers: list[Json]) -> Iterator[Trait]:

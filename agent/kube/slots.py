@@ -1,89 +1,124 @@
-"""The cluster's reboot slots: one ConfigMap with a key for each node that holds one.
+"""The two ConfigMaps through which nodes take turns: the lock and the policy.
 
-A node may not touch another Lease than its own, whatever RBAC grants, so a Lease cannot serve.
+The lock has a key for each node that holds a slot. A node may not touch another Lease than its
+own, whatever RBAC grants, so a Lease cannot serve.
 """
 
+import asyncio
+import contextlib
 import json
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from agent.core.errors import ApiError, ApiRefusedError, suppress_status
+from agent.core.errors import ApiRefusedError, suppress_status
+from agent.core.turns import LOCK, NAMESPACE, POLICY, Slot
 from agent.kube.client import Client
+from agent.system.waiting import first_done, now
 
-MANIFEST = "/usr/share/nodegrace/reboot-lock.yaml"
-_PATH = "/api/v1/namespaces/kube-system/configmaps/nodegrace-reboot-lock"
+_PATH = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+_WATCH = {
+    "watch": "1",
+    "allowWatchBookmarks": "true",
+    "timeoutSeconds": "3600",
+}
 
-
-class NoLockError(ApiError):
-    """The manifest has not been applied."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    since: float = 0  # since the epoch; 0 for a key that an administrator wrote
-    boot_id: str = ""
+# It is given the holders, and returns the slots to write. None frees a slot.
+Change = Callable[[Mapping[str, Slot]], Mapping[str, Slot | None]]
 
 
 class Slots:
-    """Each change is a compare-and-swap, and gives the holders that there are afterwards."""
+    """A copy of both. Each is None if the cluster lacks it, or if this node may not read it."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self.holders: dict[str, Slot] | None = None
+        self.policy: dict[str, str] | None = None
+        self.changed = asyncio.Event()
+        self._version = ""  # the lock's
+        self._read_at = -math.inf
+        self._watching = False
+        self._watch_from: dict[str, str] = {}  # a version for each of the two
 
-    async def holders(self) -> dict[str, Slot]:
-        return _holders(await self._request("GET"))
+    @property
+    def is_known(self) -> bool:
+        return self._read_at > -math.inf
 
-    async def rivals(self, holders: dict[str, Slot]) -> list[str]:
-        """The holders, or none if this node is one of them."""
-        return [] if await self._client.node_name() in holders else list(holders)
+    async def read(self, max_age: float = 0) -> None:
+        """With `max_age`, a copy that is watched, or is no older than that, will do."""
+        if not (max_age and (self._watching or now() < self._read_at + max_age)):
+            lock = await self._get(LOCK)
+            self._note(POLICY, lock and await self._get(POLICY))
+            self._note(LOCK, lock)
+            self._read_at = now()
 
-    async def take(self, most: int, boot_id: str) -> dict[str, Slot]:
-        node = await self._client.node_name()
-
-        def change(holders: dict[str, Slot]) -> dict[str, str | None]:
-            if node not in holders and len(holders) >= most:
-                return {}
-            # Writing even a slot that is ours makes a release that is still on its way fail.
-            return {node: json.dumps({"since": time.time(), "bootId": boot_id})}
-
-        return await self._swap(change)
-
-    async def give_back(self, still_unneeded: Callable[[], bool]) -> dict[str, Slot]:
-        node = await self._client.node_name()
-        return await self._swap(
-            lambda held: {node: None} if node in held and still_unneeded() else {}
-        )
-
-    async def _swap(
-        self, change: Callable[[dict[str, Slot]], dict[str, str | None]]
-    ) -> dict[str, Slot]:
-        while True:
-            found = await self._request("GET")
-            if not (data := change(_holders(found))):
-                return _holders(found)
-            version = {"resourceVersion": found["metadata"]["resourceVersion"]}
-            with suppress_status(409):  # another node has changed it first, so read it again
-                return _holders(await self._request("PATCH", {"metadata": version, "data": data}))
-
-    async def _request(self, method: str, body: object = None) -> Any:
+    async def watch(self) -> None:
+        """Keep the copy current, until the server ends a stream. Then call it again."""
         try:
-            return await self._client.request(method, _PATH, body)
-        except ApiRefusedError as error:
-            if error.status not in (403, 404):
-                raise
-            message = "maxUnavailable is set, but the cluster has no reboot lock"
-            raise NoLockError(message, f"Run: kubectl apply -f {MANIFEST}") from error
+            for name in () if self._watch_from else (POLICY, LOCK):
+                found = await self._client.request("GET", _PATH, query=_only(name))
+                self._note(name, next(iter(found["items"] or []), None))
+                self._watch_from[name] = found["metadata"]["resourceVersion"]
+            self._watching = True
+            await first_done(self._watch(LOCK), self._watch(POLICY))
+        except BaseException:
+            self._watch_from = {}  # after any gap, the server may have an older state
+            raise
+        finally:
+            if self._watching:
+                self._watching, self._read_at = False, now()
+
+    async def swap(self, change: Change) -> None:
+        """Compare and swap. If another node is quicker, `change` is asked again."""
+        while self.holders is not None and (slots := change(self.holders)):
+            data = {node: slot and _encode(slot) for node, slot in slots.items()}
+            patch = {"metadata": {"resourceVersion": self._version}, "data": data}
+            with suppress_status(404, 409):
+                self._note(LOCK, await self._client.request("PATCH", f"{_PATH}/{LOCK}", patch))
+                return
+            self._note(LOCK, await self._get(LOCK))
+
+    async def _get(self, name: str) -> Any:
+        with suppress_status(403, 404):
+            return await self._client.request("GET", f"{_PATH}/{name}")
+        return None
+
+    async def _watch(self, name: str) -> None:
+        query = {**_WATCH, **_only(name), "resourceVersion": self._watch_from[name]}
+        events = self._client.stream(_PATH, query)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                kind, item = event["type"], event["object"]
+                if kind == "ERROR":
+                    raise ApiRefusedError(item.get("code", 500), item.get("message", "it failed"))
+                self._watch_from[name] = item["metadata"]["resourceVersion"]
+                if kind != "BOOKMARK":
+                    self._note(name, None if kind == "DELETED" else item)
+
+    def _note(self, name: str, item: Any) -> None:
+        data = item and (item.get("data") or {})
+        if name == POLICY:
+            self.policy = data
+        else:
+            self.holders = item and {node: _decode(text) for node, text in data.items()}
+            self._version = item["metadata"]["resourceVersion"] if item else ""
+        self.changed.set()
 
 
-def _holders(found: Any) -> dict[str, Slot]:
-    return {node: _slot(text) for node, text in (found.get("data") or {}).items()}
+def _only(name: str) -> dict[str, str]:
+    return {"fieldSelector": f"metadata.name={name}"}
 
 
-def _slot(text: str) -> Slot:
+def _encode(slot: Slot) -> str:
+    fields = {"since": slot.since, "bootId": slot.boot_id}
+    return json.dumps({**fields, "zone": slot.zone, "controlPlane": slot.control_plane})
+
+
+def _decode(text: str) -> Slot:
+    """Whatever a person has written there still counts as a slot that is held."""
     try:
         fields = json.loads(text)
-        return Slot(float(fields["since"]), str(fields["bootId"]))
-    except (ValueError, LookupError, TypeError):
+        place = str(fields.get("zone", "")), bool(fields.get("controlPlane"))
+        return Slot(max(0, float(int(fields["since"]))), str(fields["bootId"]), *place)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return Slot()

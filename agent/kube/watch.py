@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from agent.core.errors import ApiRefusedError
@@ -63,8 +63,12 @@ class PodWatch:
 
     async def follow(self, client: Client) -> None:
         """List if need be, and watch until the stream ends or is suspended. Then call it again."""
+        await self.while_wanted(lambda: self._list_and_watch(client))
+
+    async def while_wanted(self, watch: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run this or any other watch, but not while they are suspended."""
         await self._wanted.wait()
-        await first_done(self._list_and_watch(client), self._unwanted.wait())
+        await first_done(watch(), self._unwanted.wait())
 
     async def _list_and_watch(self, client: Client) -> None:
         try:

@@ -8,40 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message import DecodeError
-from google.protobuf.message_factory import GetMessageClass
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
 from agent.core.errors import ContainerError
 from agent.core.pods import CRITICAL_PRIORITY, ROLE_ANNOTATION, Pod
+from agent.system.grpc import load_methods
 
 TIMEOUT = 3.0
 _RUNNING, _EXITED = 1, 2  # ContainerState
-
-
-def _load_methods() -> dict[str, tuple[str, Any, Any]]:
-    """Each method's path, request class and response class, from cri.proto as compiled.
-
-    protoc's Python output would tie the agent to one release of the protobuf library, and its
-    descriptor set does not. `make cri` compiles it.
-    """
-    compiled = Path(__file__).with_name("cri.binpb").read_bytes()
-    [file] = descriptor_pb2.FileDescriptorSet.FromString(compiled).file
-    loaded = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
-    return {
-        method.name: (
-            f"/{service.full_name}/{method.name}",
-            GetMessageClass(method.input_type),
-            GetMessageClass(method.output_type),
-        )
-        for service in loaded.services_by_name.values()
-        for method in service.methods
-    }
-
-
-METHODS = _load_methods()
+METHODS = load_methods(Path(__file__).with_name("cri.binpb"))
 
 
 @dataclass(frozen=True)

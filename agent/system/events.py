@@ -25,6 +25,8 @@ class Kind(enum.StrEnum):
     DRAIN_STARTED = "drain-started"
     DRAIN_RESUMED = "drain-resumed"
     WAITING = "waiting"
+    CLUSTER_UNSEEN = "cluster-unseen"
+    RECOVERING = "recovering"
     SHUTDOWN_ASKED = "shutdown-asked"
     STEP_STARTED = "step-started"
     POD_MOVING = "pod-moving"

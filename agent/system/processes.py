@@ -68,14 +68,18 @@ async def run_command(
 async def run_on_host(
     proc: Path, argv: Sequence[str], seconds: float, environment: Mapping[str, str] | None = None
 ) -> None:
-    """Run in the host's mount namespace: the unit has its own, and most of it is read-only."""
-    host, own = proc / "1/ns/mnt", proc / "self/ns/mnt"
-    if host.exists() and not host.samefile(own):
-        argv = ["nsenter", f"--mount={host}", "--", *argv]
-    done = await run_command(argv, seconds, environment)
+    """Raises HostError unless it succeeds."""
+    done = await run_command(on_host(proc, argv), seconds, environment)
     if done.status:
         said = f": {done.output}" if done.output else ""
         raise HostError(f"it exited with status {done.status}{said}")
+
+
+def on_host(proc: Path, argv: Sequence[str]) -> Sequence[str]:
+    """Enter the host's mount namespace: the unit has its own, and most of it is read-only."""
+    host, own = proc / "1/ns/mnt", proc / "self/ns/mnt"
+    is_apart = host.exists() and not host.samefile(own)
+    return ["nsenter", f"--mount={host}", "--", *argv] if is_apart else argv
 
 
 def signal_members(members: Callable[[], Collection[int]], number: int) -> None:

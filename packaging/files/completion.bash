@@ -30,9 +30,10 @@ _nodegrace() {
             check) words="$common --mounts" ;;
             status) words=$common ;;
             report) words="$common --list --back" ;;
-            drain) words="$common --all --keep-budgets $request" ;;
+            drain) words="$common --all --keep-budgets --no-keep-budgets $request" ;;
             reboot | poweroff)
                 words="$common $request --now --in-place --if-required --skip-check --dry-run"
+                words+=" --unattended"
                 ;;
             wait) words="$common --timeout" ;;
             resume) words="$common --direct" ;;

@@ -39,8 +39,8 @@ evict: true
 # them. 0s turns that off.
 replacementWait: 30s
 
-# How many nodes may be in a planned reboot at once. With no value, there is no limit. It needs
-# /usr/share/nodegrace/reboot-lock.yaml applied to the cluster. For example:
+# How many nodes may be away when this one begins a planned reboot, itself included. With no
+# value, it is the cluster's policy, or 1. It needs 'kubectl nodegrace setup'. For example:
 #   maxUnavailable: 1
 maxUnavailable:
 

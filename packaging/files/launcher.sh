@@ -3,4 +3,4 @@
 
 find_python || exit 1
 # -I and -S keep out the environment and site-packages. exec makes Python systemd's main process.
-exec "$python" -I -S /usr/lib/nodegrace "$@"
+exec "$python" -I -S @ENTRY@ "$@"

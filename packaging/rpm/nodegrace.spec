@@ -107,6 +107,7 @@ fi
 %dir /etc/nodegrace
 %dir /etc/nodegrace/*.d
 %config(noreplace) /etc/nodegrace/config.yaml
+/usr/bin/kubectl-nodegrace
 /usr/bin/nodegrace
 /usr/lib/nodegrace
 /usr/lib/systemd/catalog/nodegrace.catalog

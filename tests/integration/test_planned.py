@@ -1,4 +1,4 @@
-"""nodegrace reboot, poweroff and drain --keep-budgets, as an operator uses them."""
+"""nodegrace reboot, poweroff and drain, as an operator uses them."""
 
 import json
 import shutil
@@ -69,7 +69,7 @@ async def test_a_reboot_waits_for_a_job_outlives_its_command_and_tells_the_chat(
     assert chat[1].startswith("is back after its reboot: kernel &lt;6.1&gt;: ")
 
 
-@pytest.mark.parametrize("command", [["poweroff", "--skip-check"], ["drain", "--keep-budgets"]])
+@pytest.mark.parametrize("command", [["poweroff", "--skip-check"], ["drain"]])
 async def test_it_gives_up_at_a_budget_with_status_1_and_the_node_as_it_was(node, command):
     await node.cluster.budget("one-at-least", "web", allowed=0)
     server = await node.run(pods.replica("web"))
@@ -141,23 +141,28 @@ async def test_a_cordon_that_is_to_stay_outlasts_the_boot_until_resume(node):
 
 
 @pytest.mark.extended
-async def test_a_plain_drain_says_first_what_it_will_cost(node):
+async def test_a_drain_that_keeps_no_budgets_says_first_what_it_will_cost(node):
     await node.protect()
-    lines = (await node.agent.command("drain", "--deadline", "20m")).output.splitlines()
+    lines = (
+        await node.agent.command("drain", "--no-keep-budgets", "--deadline", "20m")
+    ).output.splitlines()
     assert lines[:3] == [
         "As in a shutdown, this overrides budgets and cuts graces to end within 2m15s.",
         "--deadline 20m is capped at 2m15s.",
-        "To wait for them instead, use --keep-budgets.",
+        "To wait for them instead, run 'nodegrace drain' with no such flag.",
     ]
 
 
 @pytest.mark.extended
-async def test_resume_calls_off_a_reboot_and_a_plain_drain_does_not(node):
+async def test_resume_calls_off_a_reboot_and_a_drain_that_keeps_no_budgets_does_not(node):
     await node.run(pods.bare("pet", metadata=HELD))
     await node.protect()
     rebooting = node.agent.begin("reboot", "--skip-check")
     await prints(rebooting, "the held pod")
-    assert "a planned reboot is under way" in (await node.agent.command("drain")).output
+    assert (
+        "a planned reboot is under way"
+        in (await node.agent.command("drain", "--no-keep-budgets")).output
+    )
     assert (await node.agent.command("resume")).status == 0
     assert await rebooting.wait() == 1
     assert "gave up the reboot: root asked to resume" in rebooting.output.read_text()

@@ -20,7 +20,7 @@ async def status(node):
 async def test_a_reboot_that_gives_up_leaves_an_earlier_drains_cordon(node, flags):
     await node.run(pods.bare("pet", metadata=HELD))
     await node.protect()
-    assert (await node.agent.command("drain", *flags)).status == 0
+    assert (await node.agent.command("drain", "--no-keep-budgets", *flags)).status == 0
     assert (await node.agent.command(*REBOOT, "--deadline", "1s")).status == 1
     await node.agent.shows("cordoned until 'nodegrace resume'")
     await node.agent.restart(node.systemd)
@@ -35,7 +35,6 @@ async def test_a_reboot_after_a_full_drain_waits_for_the_slot(node, plane):
     with lock.applied(plane):
         plane.api.patch(lock.LOCK, {"data": {"other": ""}})
         await node.protect()
-        await until("the grant", lambda: granted(node))
         assert (await node.agent.command("drain", "--all")).status == 0
         rebooting = node.agent.begin(*REBOOT)
         await node.agent.shows("a reboot slot, held by other")
@@ -46,18 +45,13 @@ async def test_a_reboot_after_a_full_drain_waits_for_the_slot(node, plane):
         await node.released()
 
 
-def granted(node):
-    return any(request.status == 200 for request in node.cluster.requests("get configmaps"))
-
-
 async def test_a_slot_is_given_back_though_a_reload_has_removed_the_setting(node, plane):
     node.configure(maxUnavailable=1)
-    await node.run(pods.bare("pet", metadata=HELD))
+    await node.run(pods.job("job"))
     with lock.applied(plane):
         await node.protect()
-        await until("the grant", lambda: granted(node))
         rebooting = node.agent.begin(*REBOOT)
-        await node.agent.shows("the held pod")
+        await node.agent.shows("the Job's pod")
         assert lock.holders(plane) == {node.name}
         node.configure()
         node.agent.reload()
@@ -93,7 +87,7 @@ async def test_a_drain_that_overrides_a_budget_fails(node):
     await node.cluster.budget("one-at-least", "web", allowed=0)
     server = await node.run(pods.replica("web", grace=1))
     await node.protect()
-    assert (await node.agent.command("drain", "--deadline", "8s")).status == 1
+    assert (await node.agent.command("drain", "--no-keep-budgets", "--deadline", "8s")).status == 1
     assert server.stopped_gracefully
     assert (await node.agent.command("report")).status == 1
 
@@ -135,6 +129,6 @@ async def test_the_pods_of_one_budget_take_turns_to_ask_again(node):
     await node.cluster.budget("one-at-least", "web", allowed=0)
     await node.run_all([pods.replica(n, metadata={"labels": {"app": "web"}}) for n in names])
     await node.protect()
-    done = await node.agent.command("drain", "--keep-budgets", "--deadline", "4s")
+    done = await node.agent.command("drain", "--deadline", "4s")
     assert done.status == 1
     assert len(names) <= len(node.cluster.requests("create pods/eviction")) <= len(names) + 4

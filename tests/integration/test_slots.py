@@ -7,10 +7,10 @@ import random
 import pytest
 
 from agent.core.layout import Layout
+from agent.core.turns import Slot
 from agent.kube.client import Client
-from agent.kube.slots import NoLockError, Slots
+from agent.kube.slots import Slots
 from tests.integration.harness import lock, pods
-from tests.integration.harness.waiting import until
 
 CONTENDERS = 50
 
@@ -31,10 +31,15 @@ async def test_fifty_contenders_that_crash_never_hold_more_slots_than_there_are(
     async def contend(name):
         async def take(slots):
             while True:
-                with contextlib.suppress(NoLockError):  # a new grant takes a moment to apply
-                    if name in await slots.take(most, "boot"):
-                        return
+                await slots.read()
+                await slots.swap(lambda held: {name: Slot(1, "boot")} if len(held) < most else {})
+                if name in slots.holders:
+                    return
                 await asyncio.sleep(dice.uniform(0.1, 0.5))
+
+        async def give_back(slots):
+            await slots.read()
+            await slots.swap(lambda _: {name: None})
 
         # The first process dies at any moment, perhaps with its request on the way.
         with contextlib.suppress(TimeoutError):
@@ -44,7 +49,7 @@ async def test_fifty_contenders_that_crash_never_hold_more_slots_than_there_are(
         await live(name, take)  # this one died with the slot, and its successor finds it again
         crowds.append(max(len(inside), len(await asyncio.to_thread(lock.holders, plane))))
         inside.remove(name)
-        await live(name, lambda slots: slots.give_back(lambda: True))
+        await live(name, give_back)
 
     with lock.applied(plane):
         await asyncio.wait_for(asyncio.gather(*map(contend, names)), 300)
@@ -66,7 +71,6 @@ async def test_a_node_waits_for_the_slot_and_keeps_it_until_its_daemons_are_read
     with lock.applied(plane):
         plane.api.patch(lock.LOCK, {"data": {"dead-node": ""}})
         await node.protect()
-        await until("the grant", lambda: node.cluster.requests("get configmaps"))
         rebooting = node.agent.begin("reboot", "--skip-check")
         await node.agent.shows("a reboot slot, held by dead-node")
         assert "held by dead-node" in (await node.agent.command("status")).output

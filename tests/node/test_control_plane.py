@@ -1,10 +1,12 @@
 """A reboot of a node that runs the API server which its own drain needs (kubernetes#115819)."""
 
 import contextlib
+import json
 from types import SimpleNamespace
 
 import pytest
 
+from tests.integration.harness import lock
 from tests.node import promises, shutdown
 from tests.node.apps import WEB
 from tests.node.guests import start
@@ -19,29 +21,37 @@ ETCD_LOGS = "/var/log/pods/kube-system_etcd-*/etcd"
 
 
 @pytest.fixture(scope="module")
-def run(guests, tmp_path_factory):
+def node(guests, tmp_path_factory):
     guests.discard()
-    run = SimpleNamespace()
     with KubeadmNode(tmp_path_factory.mktemp("kubeadm")) as node:
         Agent(node).install()
         host.until("the mirror pods", lambda: len(node.cluster.pods()) == 4, 300, every=2)
         start(node, [WEB])
-        boot, since = node.boot_id, node.now()
-        node.begin_shutdown()
-        node.await_power_off()
-        node.boot()
+        yield node
 
-        def restored():
-            with contextlib.suppress(OSError, ApiError):
-                found = node.cluster.node()
-                return not (shutdown.marked(found) or found["spec"].get("unschedulable"))
 
-        host.until("the cordon to be lifted", restored, 900, every=2)
-        run.journal, run.records = node.journal(boot, since), node.records(boot).since(since)
-        run.returned = Agent(node).await_event("node-returned")
-        run.report = Agent(node).ask("report")
-        run.etcd_before, run.etcd_after = (node.run(f"cat {ETCD_LOGS}/{n}.log") for n in (0, 1))
-        host.say(f"the agent's journal:\n{run.journal.agent()}")
+def boot_and_await_the_return(node):
+    node.await_power_off()
+    node.boot()
+
+    def restored():
+        with contextlib.suppress(OSError, ApiError):
+            found = node.cluster.node()
+            return not (shutdown.marked(found) or found["spec"].get("unschedulable"))
+
+    host.until("the cordon to be lifted", restored, 900, every=2)
+
+
+@pytest.fixture(scope="module")
+def run(node):
+    run, boot, since = SimpleNamespace(), node.boot_id, node.now()
+    node.begin_shutdown()
+    boot_and_await_the_return(node)
+    run.journal, run.records = node.journal(boot, since), node.records(boot).since(since)
+    run.returned = Agent(node).await_event("node-returned")
+    run.report = Agent(node).ask("report")
+    run.etcd_before, run.etcd_after = (node.run(f"cat {ETCD_LOGS}/{n}.log") for n in (0, 1))
+    host.say(f"the agent's journal:\n{run.journal.agent()}")
     return run
 
 
@@ -67,3 +77,23 @@ def test_etcd_stops_and_starts_clean(run):
 
 def test_the_cordon_is_lifted(run):
     assert "cordon" in run.returned[-1]["MESSAGE"]
+
+
+def test_a_planned_reboot_asks_etcd_stays_in_place_and_gives_its_slot_back(node, run):
+    lock.apply(node.api)
+    node.run("nodegrace wait --timeout 10m", timeout=700)
+    found = json.loads(node.shell.attempt("nodegrace check -o json", timeout=300).stdout)["checks"]
+    said = {each["id"]: (each["status"], each["message"]) for each in found}
+    assert (said["setup"][0], said["etcd"][0]) == ("ok", "ok"), said
+    assert said["etcd"][1].startswith("etcd has one member")
+    boot, since = node.boot_id, node.now()
+    node.run("systemd-run --quiet --collect nodegrace reboot --unattended")
+    boot_and_await_the_return(node)
+    host.until("the slot", lambda: not lock.holders(node), 600, every=2)
+    journal, report = node.journal(boot, since), Agent(node).ask("report")
+    host.say(f"the agent's journal:\n{journal.agent()}\n{node.journal().agent()}")
+    assert "only Node" in journal.agent()
+    assert report["cause"] == "reboot"
+    # The API server would be killed if one of the agent's watches kept it waiting.
+    assert {(pod["method"], pod["outcome"]) for pod in report["pods"]} == {("stop", "exited")}
+    assert "Gave the reboot slot back" in node.journal().agent()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.integration.harness import lock
 from tests.node import promises, shutdown
 from tests.node.apps import TRIO, TRIO_ORDER
 from tests.rig import cluster, debian, deploy, gvisor, host
@@ -45,8 +46,10 @@ def test_check_passes_and_the_timers_reboot_drains_in_order_and_comes_back(guest
     with guests.scenario(name, TRIO, release=debian.TESTING, kubernetes=kubernetes) as node:
         versions = node.cluster.node()["status"]["nodeInfo"]
         found = {each["id"]: each["status"] for each in Agent(node).ask("check")["checks"]}
-        down = shutdown.reboot(node, FIRE_THE_TIMER)
-        after = shutdown.aftermath(node, TRIO)
+        with lock.applied(node.plane):
+            down = shutdown.reboot(node, FIRE_THE_TIMER)
+            after = shutdown.aftermath(node, TRIO)
+            host.until("the slot", lambda: not lock.holders(node.plane), 300, every=1)
     assert versions["containerRuntimeVersion"].startswith("containerd://2.")
     assert versions["kubeletVersion"].startswith(f"v{kubernetes}")
     assert (found["kubelet-config"], "fail" in found.values()) == ("ok", False), found

@@ -93,7 +93,8 @@ def check(node):
     assert done.stdout, done.stderr
     print(done.stdout)  # pytest shows it if the test fails
     statuses = [(each["id"], each["status"]) for each in json.loads(done.stdout)["checks"]]
-    return dict(statuses[[name for name, _ in statuses].index("cgroup") :])
+    names = [name for name, _ in statuses]
+    return dict(statuses[names.index("cgroup") : names.index("setup")])
 
 
 def trial(node, *, flags="", drop_in=None, prepare="", **settings):

@@ -25,9 +25,9 @@ def unpack(package, folder):
     return folder
 
 
-def relocated_launcher(root, target, bin_folder="/usr/bin"):
+def relocated_launcher(root, target, bin_folder="/usr/bin", program="nodegrace"):
     """A copy of the launcher that uses the unpacked tree, and the Pythons in `bin_folder`."""
-    text = (root / "usr/bin/nodegrace").read_text()
+    text = (root / "usr/bin" / program).read_text()
     text = text.replace("/usr/bin/python", f"{bin_folder}/python")
     target.write_text(text.replace("/usr/lib/nodegrace", f"{root}/usr/lib/nodegrace"))
     target.chmod(0o755)

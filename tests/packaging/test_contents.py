@@ -74,6 +74,7 @@ def test_everything_is_in_its_place(listing):
         "/usr/share/bash-completion/completions/nodegrace",
         "/usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf",
         "/usr/share/doc/nodegrace/copyright",
+        "/usr/share/man/man1/kubectl-nodegrace.1.gz",
         "/usr/share/man/man5/nodegrace-config.5.gz",
         "/usr/share/man/man8/nodegrace.8.gz",
         "/usr/share/nodegrace/alerts.yaml",
@@ -84,7 +85,8 @@ def test_everything_is_in_its_place(listing):
 
 
 def test_root_owns_all_and_only_the_programs_are_executable(listing):
-    for program in ("/usr/bin/nodegrace", "/usr/share/nodegrace/chat-hook"):
+    hooks = (f"/usr/share/nodegrace/{name}-hook" for name in ("chat", "prometheus"))
+    for program in ("/usr/bin/nodegrace", "/usr/bin/kubectl-nodegrace", *hooks):
         assert listing.pop(program) == ("-rwxr-xr-x", "root/root")
     assert set(listing.values()) == {("-rw-r--r--", "root/root"), ("drwxr-xr-x", "root/root")}
 

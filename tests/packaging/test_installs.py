@@ -37,12 +37,19 @@ def test_from_the_deb_whatever_the_environment_holds(deb, tmp_path):
     assert_works(launcher, tmp_path, env=os.environ | hostile)
 
 
+def test_the_packaged_plugin_prints_the_packaged_manifest(root, tmp_path):
+    plugin = relocated_launcher(root, tmp_path / "plugin", program="kubectl-nodegrace")
+    shipped = (root / "usr/share/nodegrace/reboot-lock.yaml").read_text()
+    assert host.run(plugin, "setup", "--print") == shipped
+
+
 def test_from_a_wheel(tmp_path):
     python = ("--python", sys.executable)
     host.run(UV, "build", *python, "--wheel", "--out-dir", tmp_path, host.PROJECT, timeout=300)
     [wheel] = tmp_path.glob("*.whl")
     host.run(UV, "venv", *python, tmp_path / "venv")
     host.run(UV, "pip", "install", "--python", tmp_path / "venv", *PINS, wheel, timeout=300)
+    assert "ConfigMap" in host.run(tmp_path / "venv/bin/kubectl-nodegrace", "setup", "--print")
     assert_works(tmp_path / "venv/bin/nodegrace", tmp_path)
 
 

@@ -8,11 +8,13 @@ import pytest
 import yaml
 
 from agent.core import settings
+from agent.plugin import main as plugin
 from tests.packaging.packages import attempt, words
 from tests.rig import host
 
 DOCS = host.PROJECT / "docs"
 COMMANDS_PAGE = "usr/share/man/man8/nodegrace.8.gz"
+PLUGIN_PAGE = "usr/share/man/man1/kubectl-nodegrace.1.gz"
 SETTINGS_PAGE = "usr/share/man/man5/nodegrace-config.5.gz"
 
 
@@ -52,7 +54,7 @@ def complete(root, *typed, cwd=None):
     return set(host.run("bash", "-c", script, completion, *typed, cwd=cwd).splitlines()) - {""}
 
 
-@pytest.mark.parametrize("page", [COMMANDS_PAGE, SETTINGS_PAGE])
+@pytest.mark.parametrize("page", [COMMANDS_PAGE, SETTINGS_PAGE, PLUGIN_PAGE])
 def test_a_man_page_renders_without_warnings(root, page):
     assert "SEE ALSO" in manual(root / page)
 
@@ -64,6 +66,11 @@ def test_the_man_page_names_every_command_and_flag(root, parser):
     assert set(re.findall(r"(?m)^ {1,7}(\w+)", section)) == set(commands(parser))
     for command in commands(parser).values():
         assert flags(command) <= words(text)
+
+
+def test_the_plugins_man_page_and_docs_name_every_flag(root):
+    every = flags(commands(plugin.parser())["setup"], "--") - {"--help"}
+    assert every <= words(manual(root / PLUGIN_PAGE)) & words((DOCS / "cluster.md").read_text())
 
 
 def test_the_man_page_names_every_setting(root):

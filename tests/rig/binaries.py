@@ -31,9 +31,17 @@ def kubernetes(program, version=KUBERNETES):
 
 
 def etcd():
+    return _from_debian("etcd", "etcd-server") / "usr/bin/etcd"
+
+
+def prometheus():
+    return _from_debian("prometheus", "prometheus") / "usr/bin/prometheus"
+
+
+def _from_debian(name, package):
     def unpack(folder):
         host.debian_mirror()  # makes sure that apt has its lists
-        host.apt("download", "etcd-server", cwd=folder)
-        host.run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+        host.apt("download", package, cwd=folder)
+        host.run("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder, timeout=300)
 
-    return host.cached("etcd", "etcd-server", unpack) / "usr/bin/etcd"
+    return host.cached(name, package, unpack)

@@ -38,6 +38,8 @@ class ControlPlane:
         scheduler=False,
         network=None,
         flags=(),
+        controller_flags=(),
+        etcd=None,
         saved=None,
         version=binaries.KUBERNETES,
     ):
@@ -45,7 +47,8 @@ class ControlPlane:
         self.address = network.address if network else "127.0.0.1"
         self._inside = network.entered if network else contextlib.nullcontext
         self.node_name = NODE
-        self._flags = flags
+        self._flags, self._controller_flags = flags, controller_flags
+        self._outside_etcd = etcd  # the URLs of an etcd to use, in the place of one of its own
         self._saved = saved
         self._controllers = controllers
         self._scheduler = scheduler
@@ -61,7 +64,7 @@ class ControlPlane:
                 self.port = int((self._saved / "port").read_text())
             self.url = f"https://{self.address}:{self.port}"
             self._make_credentials()
-            etcd_url = self._start_etcd(client_port, peer_port)
+            etcd_url = self._outside_etcd or self._start_etcd(client_port, peer_port)
             self._start_api_server(etcd_url)
             self._start_controllers()
             self._cleanup = cleanup.pop_all()
@@ -162,6 +165,6 @@ class ControlPlane:
     def _start_controllers(self):
         common = (f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=0", "--secure-port=0")
         if self._controllers:
-            self._spawn(self._program("kube-controller-manager"), *common)
+            self._spawn(self._program("kube-controller-manager"), *common, *self._controller_flags)
         if self._scheduler:
             self._spawn(self._program("kube-scheduler"), *common)

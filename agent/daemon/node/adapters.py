@@ -11,12 +11,15 @@ from agent.core.pods import Pod, Trait
 from agent.core.settings import Settings
 from agent.daemon.services import HostServices
 from agent.drain.ports import PodList, Ports
+from agent.etcd.client import Etcd
+from agent.host.etcd import find_etcd
 from agent.host.kubelet.discovery import discover
 from agent.host.kubelet.process import Kubelet
 from agent.host.mounts.volumes import Volumes
 from agent.host.network.routes import why_unreachable
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
+from agent.kube.nodes import Nodes
 from agent.kube.slots import Slots
 from agent.runtime.containers import Containers
 
@@ -24,9 +27,11 @@ from agent.runtime.containers import Containers
 class Adapters:
     def __init__(self, host: HostServices, settings: Settings, layout: Layout) -> None:
         self.layout, paths = layout, host.paths
+        self._paths = paths
         self.client = Client(layout, settings.node_name)
         self.cluster = Cluster(self.client)
         self.slots = Slots(self.client)
+        self.nodes = Nodes(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
         self.kubelet = Kubelet(paths, host.systemd, layout.kubelet_unit, layout.kubelet_cgroup)
         self.volumes = Volumes(paths, layout.kubelet_root)
@@ -37,6 +42,11 @@ class Adapters:
 
     async def why_unreachable(self) -> str | None:
         return await why_unreachable(self.client.address)
+
+    def etcd(self, pods: Iterable[Pod]) -> Etcd | None:
+        """None if no member runs here. Raises EtcdError if one does, and cannot be asked."""
+        settings = find_etcd(self._paths, self.layout, pods)
+        return Etcd(settings) if settings else None
 
     def ports(self, watch: PodList, host: HostServices) -> Ports:
         return Ports(

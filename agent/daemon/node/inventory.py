@@ -1,19 +1,21 @@
 """Keep what a drain will need at hand: the layout, the pods and their containers."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from agent.core.errors import NodegraceError
+from agent.core.errors import NodegraceError, suppress_status
 from agent.core.layout import Layout
 from agent.core.roles import labels_used
 from agent.core.settings import Settings
+from agent.core.text import printable
 from agent.daemon.node.adapters import Adapters
 from agent.daemon.services import HostServices
 from agent.host.kubelet.discovery import fill_in_layout, running_layout
 from agent.kube.watch import PodWatch
 from agent.system.events import Kind, WarnOnce, log
-from agent.system.waiting import first_done, growing_pauses, now, until_deadline
+from agent.system.waiting import first_done, growing_pauses, now, retry_forever, until_deadline
 
 GATHER = 1.0  # changes come in bursts
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 10.0
@@ -53,6 +55,17 @@ class Inventory:
         self._unsaved.set()
         self._unprepared.set()
         self._hurry.set()
+
+    def warn(self, reason: str, message: str) -> None:
+        """Post a Warning Event about the Node, as soon as the API server takes it."""
+        key = format(time.time_ns(), "x")  # so that a second try adds no second Event
+
+        async def post() -> None:
+            with suppress_status(400, 403, 422):  # another try would be refused too
+                cluster = self.adapters.cluster
+                await cluster.post_event(reason, printable(message), warning=True, key=key)
+
+        self._host.background.start(f"post the Event {reason}", retry_forever(post, LONGEST_PAUSE))
 
     def begin_drain(self) -> None:
         self._draining = True

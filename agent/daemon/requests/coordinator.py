@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from agent.core.errors import HostError
 from agent.core.modes import Decision, Hold, Request, Standing, Trigger, decide
+from agent.core.obstacles import Obstacle
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Outcome, Record, Result
 from agent.core.settings import Settings
 from agent.core.text import seconds
 from agent.daemon.requests import records
-from agent.daemon.requests.sequence import FIRST_LOOK, CalledOffError, Parts, Sequence
+from agent.daemon.requests.patience import CalledOffError
+from agent.daemon.requests.sequence import FIRST_LOOK, Parts, Sequence
 from agent.daemon.returning.readiness import not_ready
 from agent.system.events import Kind, log
 from agent.system.waiting import cancel_all, first_done, now, retry_forever, until_deadline
@@ -45,8 +47,8 @@ class DrainCoordinator:
         return self._record.state if self._record and not self._record.state.is_over else None
 
     @property
-    def waiting_for(self) -> list[str]:
-        return self._sequence.waiting_for if self._sequence and self.active else []
+    def waiting_for(self) -> list[Obstacle]:
+        return self._sequence.patience.waiting_for if self._sequence and self.active else []
 
     @property
     def settings(self) -> Settings:
@@ -105,6 +107,7 @@ class DrainCoordinator:
             state.gave_up = reason
             if state.intent.stay_cordoned and state.others_hold is not Hold.UNTIL_RESUME:
                 state.lifts_stay_mark = True
+            self._inventory.warn("DrainGaveUp", f"Gave up the {state.cause}: {reason}")
         self._way_back.kubelet(self._record).end_pause()
         state.begin_return(Result.CANCELLED, now())
         self._way_back.expect(state)
@@ -225,7 +228,7 @@ class DrainCoordinator:
             await self._watcher.until_host_stays_up()
         await self._return()
         if record and record.state.intent.action and not record.state.gave_up:
-            while await not_ready(self._inventory, self._host.boot_id, daemons_only=True):
+            while await not_ready(self._inventory, self._host.boot_id, record.state.baseline):
                 await asyncio.sleep(2)
             await self._host.hooks.run("back", record, self.settings.hook_timeout)
 

@@ -1,43 +1,51 @@
-"""What holds up a planned reboot. The real run and `--dry-run` both ask here."""
+"""What on the node itself holds up a request that can wait. `--dry-run` asks here too."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from agent.core.errors import EvictionRefusedError, suppress_status
-from agent.core.plan import band_of, regular_evictions
-from agent.core.pods import Pod
+from agent.core.obstacles import Obstacle
+from agent.core.plan import band_of, evictions_within_budgets
+from agent.core.pods import HOLD_ANNOTATION, Pod
 from agent.core.record import Outcome, Record
+from agent.core.roles import Role, role_of
 from agent.core.settings import Settings
-from agent.core.text import duration, some_of
+from agent.core.text import duration
 from agent.host.systemd.logind import Logind
 from agent.kube.cluster import Cluster
 
+_LET_GO = f"To let a pod go unfinished, annotate it {HOLD_ANNOTATION}=false."
+_MAKE_ROOM = "Give its workload another ready replica, or room on another node."
+_IN_PLACE = "If this is the cluster's only Node, reboot with --in-place."
+
 
 class Obstacles:
-    """Each answer is worded to follow "waiting for"."""
-
     def __init__(self, settings: Settings, logind: Logind, *, in_place: bool) -> None:
         self._settings, self._logind = settings, logind
         self._evicts = settings.evict and not in_place
-        # A whole cluster that goes down cannot wait for one node after another to come back.
-        self.slots = 0 if in_place else settings.max_unavailable or 0
         self._refused: dict[str, tuple[Pod, EvictionRefusedError]] = {}  # by UID
 
-    def slot(self, rivals: Collection[str]) -> list[str]:
-        """`rivals` are the slots' holders, or none if this node is one."""
-        full = 0 < self.slots <= len(rivals)
-        return [f"a reboot slot, held by {some_of(sorted(rivals))}"] if full else []
+    def work(self, pods: Collection[Pod]) -> list[Obstacle]:
+        """The pods that run once and have not finished, other than those that are held."""
+        whats = sorted(
+            f"the Job's pod {pod.ref}" if pod.controller == "Job" else f"the run-once pod {pod.ref}"
+            for pod in pods
+            if self._runs_once(pod) and not pod.held
+        )
+        return [Obstacle("work", what, _LET_GO) for what in whats]
 
-    async def locks(self) -> list[str]:
-        return [f"the shutdown lock of {who}" for who in await self._logind.blockers()]
+    async def locks(self) -> list[Obstacle]:
+        remedy = "Let that program finish: 'systemd-inhibit --list' shows why it has the lock."
+        blockers = await self._logind.blockers()
+        return [Obstacle("lock", f"the shutdown lock of {who}", remedy) for who in blockers]
 
-    async def on_node(self, cluster: Cluster, pods: Collection[Pod]) -> list[str]:
+    async def on_node(self, cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
         budgets = await self._budgets(cluster, pods) if self._evicts else []
-        return unfinished_work(pods) + budgets + await self.locks()
+        return self.work(pods) + budgets + await self.locks()
 
     def refusals(self, pods: Collection[Pod], deadline: float) -> list[str]:
         """List the pods that would hold the shutdown past the deadline, which no wait can cure."""
-        evicted = regular_evictions(pods, self._settings) if self._evicts else []
+        evicted = evictions_within_budgets(pods, self._settings) if self._evicts else []
         leaving = {pod.uid for pod in evicted}
         return sorted(
             f"{pod.ref} would stop with the node, and its grace of {duration(pod.grace)} "
@@ -45,10 +53,17 @@ class Obstacles:
             for pod in pods
             if pod.grace and pod.grace > max(deadline, band_of(pod, self._settings.bands).seconds)
             if not (pod.uid in leaving or pod.status.finished or pod.status.terminating)
-            if not _is_unfinished_work(pod)
+            if not (pod.held or self._runs_once(pod))
         )
 
-    async def _budgets(self, cluster: Cluster, pods: Collection[Pod]) -> list[str]:
+    def _runs_once(self, pod: Pod) -> bool:
+        if pod.status.finished or pod.let_go or pod.static or pod.migrates:
+            return False
+        # Storage systems make pods that are never restarted, and yet never end.
+        role = role_of(pod, self._settings.rules, self._settings.trusted_namespaces)
+        return pod.controller == "Job" or (not pod.restarts and role is Role.WORKLOAD)
+
+    async def _budgets(self, cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
         """The pods that a budget or a webhook protects just now. No pod is touched."""
         asked = {pod.uid: pod for pod in pods if _budget_counts(pod)}
         refused = {uid: each for uid, each in self._refused.items() if uid in asked}
@@ -57,31 +72,33 @@ class Obstacles:
         if not samples or len(await _refused(cluster, samples)) < len(samples):
             refused = await _refused(cluster, asked.values())
         self._refused = refused
-        return sorted(_eviction(pod.ref, error.message) for pod, error in refused.values())
+        return _evictions((pod.ref, error.message) for pod, error in refused.values())
 
 
-def unfinished_work(pods: Collection[Pod]) -> list[str]:
-    work = sorted(filter(_is_unfinished_work, pods), key=lambda pod: pod.ref)
-    return [f"the held pod {pod.ref}" if pod.held else f"the Job's pod {pod.ref}" for pod in work]
+def held_pods(pods: Collection[Pod]) -> list[Obstacle]:
+    held = sorted(pod.ref for pod in pods if pod.held and not pod.status.finished)
+    return [Obstacle("hold", f"the held pod {ref}", _LET_GO) for ref in held]
 
 
-def evictions(record: Record) -> list[str]:
+async def refused_by_budgets(cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
+    """The pods that a budget protects, on a node that may be the only one."""
+    refused = (await _refused(cluster, list(filter(_budget_counts, pods)))).values()
+    by_budget = ((pod.ref, error.message) for pod, error in refused if error.by_budget)
+    return _evictions(by_budget, f"{_MAKE_ROOM} {_IN_PLACE}")
+
+
+def evictions(record: Record) -> list[Obstacle]:
     """What a drain that is evicting waits for."""
     unended = [entry for entry in record.pods.values() if entry.ended_at is None]
-    return [_eviction(entry.ref, entry.refusal) for entry in unended if entry.refusal] + [
-        f"{entry.ref} to stop" for entry in unended if not entry.refusal
-    ]
+    refused = _evictions((entry.ref, entry.refusal) for entry in unended if entry.refusal)
+    return refused + [_stopping(entry.ref) for entry in unended if not entry.refusal]
 
 
-def not_seen_to_stop(record: Record, pods: Collection[Pod]) -> list[str]:
+def not_seen_to_stop(record: Record, pods: Collection[Pod]) -> list[Obstacle]:
     """The evicted pods that the drain lost sight of, and that the API server still shows."""
     unknown = {uid for uid, entry in record.pods.items() if entry.outcome is Outcome.UNKNOWN}
     going = (pod for pod in pods if pod.status.terminating and not pod.status.finished)
-    return [f"{pod.ref} to stop" for pod in going if pod.uid in unknown]
-
-
-def _is_unfinished_work(pod: Pod) -> bool:
-    return (pod.held or pod.controller == "Job") and not pod.status.finished
+    return [_stopping(pod.ref) for pod in going if pod.uid in unknown]
 
 
 def _budget_counts(pod: Pod) -> bool:
@@ -107,5 +124,10 @@ async def _refused(
     return refused
 
 
-def _eviction(ref: str, refusal: str) -> str:
-    return f"the eviction of {ref} ({refusal})"
+def _evictions(refused: Iterable[tuple[str, str]], remedy: str = _MAKE_ROOM) -> list[Obstacle]:
+    whats = sorted(f"the eviction of {ref} ({refusal})" for ref, refusal in refused)
+    return [Obstacle("budget", what, remedy) for what in whats]
+
+
+def _stopping(ref: str) -> Obstacle:
+    return Obstacle("stop", f"{ref} to stop")

@@ -64,11 +64,17 @@ def new_record(
         state.others_hold = earlier.others_hold
         # A planned reboot runs its hooks once, though its shutdown has a drain of its own.
         state.pre_hooks_started = earlier.shutdown_asked
+        if earlier.policy.takes_turns or earlier.stops_all_pods:
+            state.baseline = earlier.baseline  # the node is no longer as it was before that drain
         if policy.keeps_budgets and earlier.policy.keeps_budgets and earlier.is_unfinished:
             # The two go on as one request, and so give up together, at the earlier deadline.
             state.available = min(available, max(1, earlier.request_expires_at - now()))
             if not intent.action:
-                state.intent = replace(state.intent, in_place=earlier.intent.in_place)
+                state.intent = replace(
+                    state.intent,
+                    in_place=earlier.intent.in_place,
+                    unattended=earlier.intent.unattended,
+                )
         else:
             state.others_hold = max(state.others_hold, wanted_hold(earlier.policy, earlier.intent))
     evict = settings.evict and not state.intent.in_place

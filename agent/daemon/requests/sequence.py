@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from agent.core.errors import ApiError, HostError, NodegraceError
+from agent.core.baseline import Baseline, unready_by_controller
+from agent.core.errors import ApiError, EtcdError, HostError
 from agent.core.modes import Action, Then, Trigger
+from agent.core.obstacles import Obstacle, no_answer
 from agent.core.phases import Phase
 from agent.core.plan import make_plan, settings_that_cut_nothing
 from agent.core.pods import Pod
@@ -16,27 +17,25 @@ from agent.core.settings import Settings
 from agent.core.text import duration, some_of
 from agent.daemon.lock.watcher import RELOAD_WAIT, ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
-from agent.daemon.requests.obstacles import Obstacles, evictions, not_seen_to_stop, unfinished_work
-from agent.daemon.requests.slot_keeper import SlotKeeper
+from agent.daemon.requests.obstacles import Obstacles, evictions, held_pods, not_seen_to_stop
+from agent.daemon.requests.patience import POLL, CalledOffError, Patience
 from agent.daemon.returning.way_back import WayBack
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
+from agent.daemon.turns.keeper import TurnKeeper
+from agent.daemon.turns.turn import CANNOT_SEE, ONLY_NODE, Turn
 from agent.drain.context import Drain
+from agent.drain.replacements.addresses import ready_addresses
 from agent.drain.run import LEASE_EVERY, run_drain
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, result_by, sleep_until, until_deadline
 
-POLL = 1.0
 UNATTENDED = 240.0  # bare pods are deleted from a node that has been silent for 300 s
 CORDON_PATIENCE = 10.0  # how long a drain that cannot wait keeps trying to cordon
 FIRST_LIST, FRESHER_LIST = 2.0, 0.25
 FIRST_LOOK = 5.0  # how long a restarted agent waits for logind and systemd to answer
 
 Task = Callable[[], Awaitable[None]]
-
-
-class CalledOffError(Exception):
-    """The request ends, for the reason given, and the node is to be put back."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +47,23 @@ class Parts:
     watcher: ShutdownWatcher
     inventory: Inventory
     way_back: WayBack
-    slots: SlotKeeper
+    turns: TurnKeeper
     on_change: Callable[[], None]
 
 
 class Sequence:
     def __init__(self, parts: Parts, record: Record, released: asyncio.Event) -> None:
         self._host, self._watcher, self._inventory = parts.host, parts.watcher, parts.inventory
-        self._way_back, self._slots, self._released = parts.way_back, parts.slots, released
+        self._way_back, self._released = parts.way_back, released
         self._on_change = parts.on_change
         self._record, self._state, self._intent = record, record.state, record.state.intent
         self._settings = record.settings or Settings()
         in_place = self._intent.in_place
         self._obstacles = Obstacles(self._settings, self._host.logind, in_place=in_place)
-        self.waiting_for: list[str] = []
+        self._turn = Turn(
+            self._host, lambda: parts.inventory.adapters, self._settings, self._intent
+        )
+        self.patience = Patience(self._state, parts.inventory.warn, parts.on_change)
 
     async def run(self, *, inherited: bool) -> None:
         """Returns with the node drained, or raises CalledOffError. Another request cancels it."""
@@ -85,9 +87,11 @@ class Sequence:
             (self._start_kubelet, not (policy.stops_all_pods or state.shutdown_asked)),
             (self._run_waiting_hooks, will_ask and not inherited),
             (self._refuse_what_cannot_work, will_ask and begins),
-            (self._take_slot, policy.needs_slot and begins),
+            (self._wait_for_turn, policy.takes_turns and begins),
             (self._cordon, policy.needs_cordon and begins),
             (self._wait_for_work, policy.keeps_budgets and begins),
+            (self._note_baseline, begins and not (state.baseline or state.shutting_down)),
+            (self._end_waiting, policy.keeps_budgets and begins),
             (self._drain_within_budgets, policy.keeps_budgets and not state.shutdown_asked),
             (self._drain, not policy.keeps_budgets),
             (self._look_again, will_ask),
@@ -123,23 +127,62 @@ class Sequence:
         if refusals := self._obstacles.refusals(self._pods, self._state.available):
             raise CalledOffError(some_of(refusals))
 
-    async def _take_slot(self) -> None:
-        await self._until_clear(self._rivals)
+    async def _wait_for_turn(self) -> None:
+        await self.patience.until_clear(self._take_turn)
+        if self._turn.is_blind:
+            log.warning(CANNOT_SEE, kind=Kind.CLUSTER_UNSEEN)
+        if self._turn.is_only_node and self._settings.evict:
+            log.info(ONLY_NODE, kind=Kind.DRAIN_STARTED)
+            self._record.settings = self._settings = replace(self._settings, evict=False)
+            self._obstacles = Obstacles(self._settings, self._host.logind, in_place=True)
+            self._host.progress.begin(self._record)
 
     async def _cordon(self) -> None:
-        async def cordon() -> list[str]:
+        in_place = self._intent.in_place or self._turn.is_only_node
+
+        async def cordon() -> list[Obstacle]:
             await self._inventory.adapters.cluster.cordon(
-                unschedulable=self._settings.evict or self._intent.in_place,
+                unschedulable=self._settings.evict or in_place,
                 exclude=False,
                 stay=self._intent.stay_cordoned,
             )
-            return [] if self._inventory.watch.live else ["a list of the node's pods"]
+            return [] if self._inventory.watch.live else [no_answer("no list of the node's pods")]
 
         brief = min(CORDON_PATIENCE, self._state.available / 3)
-        await self._until_clear(cordon, None if self._state.policy.keeps_budgets else brief)
+        await self.patience.until_clear(cordon, None if self._state.policy.waits_for_api else brief)
 
     async def _wait_for_work(self) -> None:
-        await self._until_clear(self._work)
+        async def look() -> list[Obstacle]:
+            if not self._inventory.watch.live:
+                return [no_answer()]
+            work, held = self._obstacles.work(self._pods), held_pods(self._pods)
+            # After any wait, the cluster may no longer be able to spare the node.
+            if self._state.policy.takes_turns and (
+                held or (self.patience.waiting_for and not work)
+            ):
+                return await self._take_turn() + work
+            return held + work
+
+        await self.patience.until_clear(look)
+
+    async def _note_baseline(self) -> None:
+        watch, takes_turns = self._inventory.watch, self._state.policy.takes_turns
+
+        async def note() -> list[Obstacle]:
+            adapters, addresses, has_etcd = self._inventory.adapters, {}, False
+            if takes_turns and not self._intent.in_place:
+                addresses = await ready_addresses(adapters.cluster, watch.pods)
+                with contextlib.suppress(EtcdError):  # the last look reports it
+                    has_etcd = bool(adapters.etcd(self._pods))
+            self._state.baseline = Baseline(unready_by_controller(self._pods), addresses, has_etcd)
+            return []
+
+        if takes_turns:
+            await self.patience.until_clear(note)
+        elif self._state.stops_all_pods and watch.live:  # a planned reboot may follow
+            await note()
+
+    async def _end_waiting(self) -> None:
         self._state.enter(Phase.ANNOUNCING)
         self._host.progress.checkpoint(self._record)
         self._inventory.begin_drain()
@@ -148,11 +191,11 @@ class Sequence:
         async def show_evictions() -> None:
             while True:
                 await asyncio.sleep(POLL)
-                self._show(evictions(self._record))
+                self.patience.show(evictions(self._record))
 
         try:
             if self._state.phase is not Phase.DRAINED:
-                await self._or_give_up(first_done(self._drain(), show_evictions()))
+                await self.patience.or_give_up(first_done(self._drain(), show_evictions()))
         except CalledOffError:
             if self._state.phase is not Phase.DRAINED:  # or only its last Events were left to send
                 raise
@@ -182,14 +225,15 @@ class Sequence:
     async def _look_again(self) -> None:
         """The shutdown stops the remaining pods whatever their budgets, so those are asked now."""
 
-        async def look() -> list[str]:
-            found, cluster = await self._rivals(), self._inventory.adapters.cluster
+        async def look() -> list[Obstacle]:
             if not self._inventory.watch.live:
-                return ["the API server"]
-            found += await self._obstacles.on_node(cluster, self._pods)
-            return found + not_seen_to_stop(self._record, self._pods)
+                return [no_answer()]
+            found = await self._obstacles.on_node(self._inventory.adapters.cluster, self._pods)
+            found += not_seen_to_stop(self._record, self._pods)
+            # The cluster is asked last, so that its answer is the freshest.
+            return found if found and not held_pods(self._pods) else await self._take_turn() + found
 
-        await self._until_clear(look)
+        await self.patience.until_clear(look)
 
     async def _make_time_for_the_rest(self) -> None:
         pods, watcher = self._pods, self._watcher
@@ -248,44 +292,10 @@ class Sequence:
     def _pods(self) -> list[Pod]:
         return list(self._inventory.watch.pods.values())
 
-    async def _rivals(self) -> list[str]:
-        slots = self._obstacles.slots
-        return self._obstacles.slot(await self._slots.take(slots)) if slots else []
-
-    async def _work(self) -> list[str]:
-        return unfinished_work(self._pods) if self._inventory.watch.live else ["the API server"]
-
-    async def _until_clear(
-        self, look: Callable[[], Awaitable[list[str]]], most: float | None = None
-    ) -> None:
-        async def keep_looking() -> None:
-            while True:
-                try:
-                    self._show(await look())
-                except NodegraceError as error:
-                    self._show([f"an answer ({error})"])
-                if not self.waiting_for:
-                    return
-                await asyncio.sleep(POLL)
-
-        await self._or_give_up(keep_looking(), most)
-
-    async def _or_give_up(self, work: Awaitable[None], most: float | None = None) -> None:
-        """Call the request off unless `work` ends within `most` seconds, and by its expiry."""
-        until = min(now() + (most or math.inf), self._state.request_expires_at)
-        if not await until_deadline(until, work):
-            had = duration(most or self._state.available)
-            waited_for = some_of(self.waiting_for) or "the API server"
-            raise CalledOffError(f"its {had} ran out while it waited for {waited_for}")
-        self._show([])
-
-    def _show(self, found: list[str]) -> None:
-        if found != self.waiting_for:
-            self.waiting_for = found
-            if found:
-                left = duration(self._state.request_expires_at - now())
-                log.info(f"Waiting for {some_of(found)}, with {left} left", kind=Kind.WAITING)
-            self._on_change()
+    async def _take_turn(self) -> list[Obstacle]:
+        if not self._inventory.watch.live:
+            return [no_answer()]
+        return await self._turn.take(self._pods, self._state.available)
 
     async def _mark_to_stay(self) -> None:
         cluster = self._inventory.adapters.cluster

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from agent.core.errors import ApiError, suppress_status
+from agent.core.errors import ApiError, NodegraceError, suppress_status
 from agent.core.modes import Hold, Trigger
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Record, Result
@@ -158,9 +158,17 @@ async def return_without_daemon(host: HostServices, settings: Settings, *, resum
             await way_back.restore_host(record)
             await way_back.run_hooks(record, settings)
             if record.state.intent.action and record.state.boot_id == host.boot_id:
-                with contextlib.suppress(ApiError):  # docs/reboots.md says how to free it by hand
-                    await until_deadline(now() + 5, adapters.slots.give_back(lambda: True))
+                with contextlib.suppress(NodegraceError):  # the others then name the remedy
+                    await until_deadline(now() + 5, _give_back_turn(adapters))
         has_joined = adapters.layout.kubeconfig
         if has_joined and not await until_deadline(now() + API_WAIT, way_back.restore_node()):
             hint = "If the node is still cordoned, run 'kubectl uncordon' for it."
             raise ApiError("the API server did not answer, so the Node is as it was", hint)
+
+
+async def _give_back_turn(adapters: Adapters) -> None:
+    node = await adapters.client.node_name()
+    await adapters.slots.read()
+    await adapters.slots.swap(lambda holders: {node: None} if node in holders else {})
+    if etcd := adapters.etcd([]):
+        await etcd.give_back_lease(node)

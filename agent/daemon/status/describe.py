@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from agent.core.obstacles import Obstacle, remedies, summarise
 from agent.core.phases import KubeletState, Phase
 from agent.core.plan import regular_evictions
 from agent.core.record import DrainState
 from agent.core.settings import Settings
 from agent.core.status import State, Status
 from agent.core.text import count, printable, seconds, some_of
+from agent.core.turns import how_to_free
 from agent.daemon.lock.watcher import ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
 from agent.daemon.requests.coordinator import DrainCoordinator
@@ -24,7 +26,7 @@ def not_running(settings: Settings, cgroup_version: int, settings_problem: str =
 
 def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Status:
     """Fill in `base`, which comes from `not_running`, with the daemon's live state."""
-    watcher, inventory, slots = parts.watcher, parts.inventory, parts.slots
+    watcher, inventory, turns = parts.watcher, parts.inventory, parts.turns
     status = replace(
         base,
         lock_held=watcher.lock.held,
@@ -33,8 +35,8 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Statu
         pods=sum(not pod.status.finished for pod in inventory.watch.pods.values()),
         api=printable(inventory.problem) or "ok",
         phase=(coordinator.record.state.phase if coordinator.record else Phase.IDLE).value,
-        slot_holders=printable(", ".join(sorted(slots.holders))),
-        oldest_slot_since=min(filter(None, (s.since for s in slots.holders.values())), default=0.0),
+        slot_holders=printable(", ".join(sorted(turns.holders))),
+        oldest_slot_since=min(filter(None, (s.since for s in turns.holders.values())), default=0.0),
     )
     state, summary = _readiness(status, watcher, coordinator.settings)
     if (drain := coordinator.active) and coordinator.record:
@@ -51,6 +53,10 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Statu
             summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
         else:
             state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
+    elif turns.waiting_for:
+        remedy = printable(how_to_free(inventory.node)) if turns.is_due_back else ""
+        status = replace(status, waiting_for=printable(some_of(turns.waiting_for)), remedy=remedy)
+        summary += f"; the next node to reboot is waiting for {status.waiting_for}"
     if parts.way_back.hold and parts.way_back.restored.is_set():
         summary += "; cordoned until 'nodegrace resume'"
     if status.settings != "ok":
@@ -58,14 +64,15 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Statu
     return replace(status, state=state, summary=printable(summary))
 
 
-def _with_request(status: Status, drain: DrainState, waiting_for: list[str]) -> Status:
+def _with_request(status: Status, drain: DrainState, waiting_for: list[Obstacle]) -> Status:
     running = drain.is_unfinished
     return replace(
         status,
         request=str(drain.cause),
         trigger=drain.trigger.value,
         reason=printable(drain.intent.reason),
-        waiting_for=printable(some_of(waiting_for)),
+        waiting_for=printable(summarise(waiting_for)),
+        remedy=printable(" ".join(remedies(waiting_for))),
         waiting_since=drain.started if running and drain.policy.keeps_budgets else 0.0,
         seconds_left=max(0.0, round(drain.request_expires_at - now(), 1)) if running else 0.0,
     )

@@ -19,7 +19,7 @@ from agent.system.events import Kind, WarnOnce
 _FAILED = "io.nodegrace.Agent1.Error.Failed"
 _DO_NOT_QUEUE, _OWNER = 4, (1, 4)
 _DRAIN_FLAGS = {"all", "keep-budgets", "stay-cordoned"}
-_SHUTDOWN_FLAGS = {"now", "in-place", "stay-cordoned"}
+_SHUTDOWN_FLAGS = {"now", "in-place", "stay-cordoned", "unattended"}
 
 _PROGRESS = {"event": "s", "pod": "s", "message": "s"}
 _TYPES = {
@@ -101,6 +101,7 @@ class BusObject:
             action,
             in_place="in-place" in flags,
             stay_cordoned="stay-cordoned" in flags,
+            unattended="unattended" in flags,
         )
         seconds = min(deadline / 1e6, values.MAX_SECONDS) or None
         if action:

@@ -1,15 +1,15 @@
 """What root can ask of the agent. Each method makes a request, or says why it will not."""
 
+import contextlib
 from dataclasses import dataclass, replace
 
 from agent.core.errors import ApiError, HostError
 from agent.core.modes import DEFAULT_PATIENCE, Action, Decision, Intent, Mode, Request, Trigger
 from agent.daemon.requests.coordinator import DrainCoordinator
-from agent.daemon.requests.obstacles import Obstacles
 from agent.daemon.requests.sequence import Parts
 from agent.daemon.returning.readiness import not_ready
+from agent.daemon.turns.turn import Turn
 from agent.host.systemd.agent_interface import RESUME_WAIT
-from agent.kube.slots import NoLockError
 from agent.system.waiting import now, result_by
 
 _LOCK_LOOK = 5.0
@@ -82,10 +82,13 @@ class Commands:
         """What keeps the node from being back. With `pods`, the Node and its pods count too."""
         if drain := self._coordinator.active:
             return [f"the {drain.cause} that is under way"]
-        found = await not_ready(self._parts.inventory, self._parts.host.boot_id) if pods else []
+        parts, found = self._parts, list[str]()
+        if pods:
+            found = await not_ready(parts.inventory, parts.host.boot_id, every_pod=True)
+            found += [each for each in parts.turns.waiting_for if each not in found]
         if not self._way_back.restored.is_set():
             found.append("the cordon to be lifted")
-        if self._parts.slots.is_due_back:
+        if parts.turns.is_due_back and not parts.turns.waiting_for:
             found.append("the reboot slot to be given back")
         return found
 
@@ -101,17 +104,12 @@ class Commands:
     async def _is_cleared_to_go(self, intent: Intent) -> bool:
         """Whether every pod has been stopped, and nothing else holds up a planned reboot.
 
-        Raises NoLockError if the reboot needs a slot and the cluster has no lock.
+        Raises RefusalError if the reboot needs a set-up that the cluster lacks.
         """
-        parts, drain = self._parts, self._coordinator.active
-        obstacles = Obstacles(parts.keeper.current, parts.host.logind, in_place=intent.in_place)
-        try:
-            if drain and drain.stops_all_pods:
-                rivals = await parts.slots.take(obstacles.slots) if obstacles.slots else []
-                return not (obstacles.slot(rivals) or await obstacles.locks())
-            if obstacles.slots:
-                await parts.slots.look()
-        except (ApiError, HostError) as error:  # the request then waits for an answer
-            if isinstance(error, NoLockError):
-                raise
+        parts, drain, settings = self._parts, self._coordinator.active, self._parts.keeper.current
+        turn = Turn(parts.host, lambda: parts.inventory.adapters, settings, intent)
+        with contextlib.suppress(ApiError, HostError):  # the request then waits for an answer
+            await turn.require_set_up()
+            if drain and drain.stops_all_pods and not await parts.host.logind.blockers():
+                return not await turn.take([], 0)
         return False

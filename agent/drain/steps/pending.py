@@ -83,7 +83,9 @@ class PendingSteps:
 
         def evicts(step: Step, pod: Pod) -> bool:
             deferred = self._is_deferred(step, drain.record.pods.get(pod.local_uid))
-            return step.method(pod) is Method.EVICT and not step.critical and not deferred
+            # A request that can wait leaves no critical workload's budget to the shutdown.
+            is_due = drain.keeps_budgets or not step.critical
+            return step.method(pod) is Method.EVICT and is_due and not deferred
 
         if drain.state.stops_all_pods and not drain.kubelet_is_working:
             return []

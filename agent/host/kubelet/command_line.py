@@ -44,7 +44,7 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
     for pattern, _optional in unit.get("EnvironmentFiles", []):
         named = paths(pattern)  # a glob hides a PermissionError, so with no match read the name
         for file in sorted(named.parent.glob(named.name)) or [named]:
-            variables |= _assignments(read_text(file) or "")
+            variables |= assignments(read_text(file) or "")
     # Each ExecStart entry holds the program, its argv, and figures about its last run.
     words = [word for start in unit.get("ExecStart", []) for word in (start[0], *start[1][1:])]
     return KubeletUnit(
@@ -57,7 +57,8 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
     )
 
 
-def _assignments(text: str) -> dict[str, str]:
+def assignments(text: str) -> dict[str, str]:
+    """Read an EnvironmentFile."""
     found = _ASSIGNMENT.findall(text.replace("\\\n", ""))
     return {name: "".join(value).replace('\\"', '"').strip() for name, *value in found}
 

@@ -26,7 +26,7 @@ AUDIT = {
 
 
 @contextlib.contextmanager
-def audited_plane():
+def audited_plane(*more_flags, **options):
     host.need("dbus-daemon", "iproute2", "mount")
     with tempfile.TemporaryDirectory(prefix="nodegrace-audit-") as name:
         folder = Path(name)
@@ -39,7 +39,7 @@ def audited_plane():
             "--audit-log-maxsize=10000",
             f"--token-auth-file={folder}/tokens",
         ]
-        with ControlPlane(flags=flags) as plane:
+        with ControlPlane(flags=[*flags, *more_flags], **options) as plane:
             plane.audit_log = folder / "log"
             yield plane
 
@@ -156,11 +156,11 @@ class Cluster:
         status = {"observedGeneration": 1, "disruptionsAllowed": allowed, **counts}
         await self.request("PATCH", f"{path}/{name}/status", {"status": status})
 
-    async def watch_pods(self, node_name):
+    async def watch_pods(self, node_name, path=None):
         query = {"watch": "1", "fieldSelector": f"spec.nodeName={node_name}"}
         options = {"params": query, "timeout": aiohttp.ClientTimeout(), "read_bufsize": 1 << 20}
         while True:  # the server drops a watcher that falls behind
-            async with self._session.get(self.pods_path, **options) as response:
+            async with self._session.get(path or self.pods_path, **options) as response:
                 async for line in response.content:
                     if (event := json.loads(line))["type"] != "ERROR":
                         yield event["object"]

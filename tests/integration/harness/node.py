@@ -42,7 +42,7 @@ class Node:
             self.runtime = Runtime(scratch)
             await self.runtime.start()
             stack.push_async_callback(self.runtime.stop)
-            self.kubelet = Kubelet(scratch, self.cluster, self.runtime, self.name)
+            self.kubelet = self._make_kubelet()
             stack.push_async_callback(self.kubelet.close)
             self.bus = BusDaemon(scratch)
             self.logind = Logind(self.bus, scratch)
@@ -162,6 +162,9 @@ class Node:
         """The pods of the last drain, by name."""
         done = await self.agent.command("report", "-o", "json")
         return {pod["name"]: pod for pod in done.json()["pods"]}
+
+    def _make_kubelet(self):
+        return Kubelet(self.scratch, self.cluster, self.runtime, self.name)
 
     async def _join_cluster(self, stack):
         self.cluster = Cluster(self.plane, self.name)

@@ -10,7 +10,8 @@ PORT = 6443
 
 
 class Wire:
-    def __init__(self, upstream_port):
+    def __init__(self, upstream_port, port=PORT):
+        self._port = port
         self._upstream = ("127.0.0.1", upstream_port)
         self._server = None
         self._relays = set()
@@ -21,7 +22,7 @@ class Wire:
 
     async def listen(self, network, address="127.0.0.1"):
         with network.entered():
-            listener = socket.create_server((address, PORT))
+            listener = socket.create_server((address, self._port))
         # As the API server does. asyncio skips this socket, and an answer would stall for 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._server = await asyncio.start_server(self._accept, sock=listener)
@@ -54,7 +55,10 @@ class Wire:
         relay.add_done_callback(lambda _: writer.transport.abort())
 
     async def _relay(self, reader, writer):
-        answers, requests = await asyncio.open_connection(*self._upstream)
+        try:
+            answers, requests = await asyncio.open_connection(*self._upstream)
+        except ConnectionRefusedError:
+            return
         both = [self._copy(reader, requests), self._copy(answers, writer, answering=True)]
         tasks = [asyncio.create_task(copy) for copy in both]
         try:

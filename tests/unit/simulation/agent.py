@@ -14,10 +14,12 @@ from agent.cli.report import as_json
 from agent.core.errors import SettingsError
 from agent.daemon import main
 from agent.daemon.node.adapters import Adapters
+from agent.daemon.node.inventory import Inventory
 from agent.host.store.progress import Progress
 from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
 from agent.kube.cluster import Cluster
+from agent.kube.nodes import Nodes
 from agent.kube.slots import Slots
 from agent.system.waiting import BackgroundTasks
 from tests.unit.simulation.api import Watch
@@ -79,7 +81,7 @@ class AgentUnit:
         self._runtime, self._volumes = runtime, volumes
         self.folder = Path("/dev/null/run") if "disk" in host.world.scenario.faults else folder
         self.process = self.bus = self.inventory = self.status = None
-        self.saved_pods = {}
+        self.saved_pods, self.find_etcd = {}, _nothing
         self.being_stopped = False
         self.exited = asyncio.Event()
 
@@ -183,7 +185,7 @@ class AgentUnit:
         services.writer = SimpleNamespace(flush=_nothing_async)
         services.log = SimpleNamespace(flush=_nothing_async, repeat_to=_nothing)
         notifier = SimpleNamespace(send=_nothing, watchdog=3000)
-        self.inventory = self._make_inventory(services.systemd)
+        self.inventory = self._make_inventory(services)
         host.lock.granted_by = ""
         self._runtime.prepared = not self._world.broken(*RUNTIME_FAULTS)
         if as_stop_post:
@@ -198,22 +200,26 @@ class AgentUnit:
             self.process = None
             self.exited.set()
 
-    def _make_inventory(self, systemd):
+    def _make_inventory(self, services):
         adapters = SimpleNamespace(
             client=self._api,
             cluster=Cluster(self._api),
             slots=Slots(self._api),
+            nodes=Nodes(self._api),
+            etcd=lambda _: self.find_etcd(),
             why_unreachable=self._api.why_unreachable,
             api_inside_kubelet=lambda: self._world.scenario.one_unit,
             api_relay=_nothing,
             runtime=self._runtime,
             volumes=self._volumes,
-            kubelet=KubeletAdapter(systemd, self.host.kubelet),
+            kubelet=KubeletAdapter(services.systemd, self.host.kubelet),
             close=_nothing_async,
         )
         adapters.ports = functools.partial(Adapters.ports, adapters)
-        inventory = SimpleNamespace(adapters=adapters, node="node1", problem="", run=_forever)
+        inventory = SimpleNamespace(adapters=adapters, problem="", run=_forever)
+        inventory.node = self._api.known_name
         inventory.watch, inventory.attempted = Watch(self._api, self.saved_pods), asyncio.Event()
         inventory.begin_drain, inventory.end_drain = _nothing, _nothing
         inventory.reconfigure = _nothing
+        inventory._host, inventory.warn = services, functools.partial(Inventory.warn, inventory)
         return inventory

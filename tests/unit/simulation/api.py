@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
 from agent.kube.cluster import EXCLUSION
-from agent.system.waiting import now
+from agent.system.waiting import first_done, now
 from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS
 from tests.unit.simulation.services import Services
+from tests.unit.simulation.setup import FULL, NONE, SetUp
 
 SLOW, TIME_OUT = 2.0, 15.0
 DENIED = 'admission webhook "guard.example" denied the request'
@@ -29,13 +30,13 @@ def _merge(target, patch):
 
 
 class Api:
-    def __init__(self, world):
-        self.world, scenario = world, world.scenario
+    def __init__(self, world, name="node1", setup=None):
+        self.world, self.known_name, scenario = world, name, world.scenario
+        self.setup = setup or self._own_setup()
         self.pods, self.events = {}, {}
         self.watch = self.kubelet = None
         self.services = Services(world, self)
         self.on_delete = lambda: None
-        self.lock = {"metadata": {"resourceVersion": 0}, "data": {}}
         self.graces = {}  # of the deleted pods
         self._migrating = set()
         self._own_servers = [
@@ -49,6 +50,12 @@ class Api:
             "spec": {"unschedulable": True} if scenario.cordoned else {},
             "status": {"conditions": [], "volumesInUse": [], "nodeInfo": {"bootID": "first"}},
         }
+
+    def _own_setup(self):
+        level = FULL if self.world.scenario.settings.max_unavailable else NONE
+        setup = SetUp(level, lambda holders: self.world.note("slots", detail=holders))
+        setup.nodes = dict.fromkeys([self.known_name, "other"], lambda: ("Ready", "<none>"))
+        return setup
 
     def marks(self):
         """All that the agent could leave on the Node."""
@@ -82,9 +89,18 @@ class Api:
         return "there is no route" if self.world.broken("api-no-route") else None
 
     async def node_name(self):
-        return "node1"
+        return self.known_name
 
-    async def request(self, method, path, body=None, query=None):
+    async def stream(self, _path, query):
+        """A watch on one of the ConfigMaps. It ends if the server is away when there is news."""
+        versions = self.setup.watch(query["fieldSelector"].partition("=")[2])
+        while item := await versions.get():
+            await asyncio.sleep(self.world.scenario.latency)
+            if self.outage():
+                raise ApiUnreachableError("connection refused")
+            yield {"type": "MODIFIED", "object": item}
+
+    async def request(self, method, path, body=None, query=None, accept=None):
         """A request lands even if its sender has gone, and its answer can then be lost."""
         world, answer = self.world, asyncio.Future()
         one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
@@ -103,8 +119,9 @@ class Api:
 
         def land():
             try:
-                serve = self._serve_lock if "configmaps" in path else self._serve
-                result = serve(method, path.split("/")[3:], body)
+                result = self._serve(
+                    "TABLE" if accept else method, path.split("/")[3:], body, query
+                )
             except ApiRefusedError as refusal:
                 result = refusal
             world.later(one_way, unless_lost, finish, result)
@@ -114,10 +131,21 @@ class Api:
             raise result
         return result
 
-    def _serve(self, method, path, body):
+    def _serve(self, method, path, body, query):
         if hiccup := self.world.broken(*API_HICCUPS):
             status = 429 if hiccup == "api-throttles" else 500
             raise ApiRefusedError(status, "please try again later", retry_after=1)
+        match method, path:
+            case "TABLE", ["nodes", *name]:
+                return self.setup.table(*name)
+            case "GET", ["namespaces", _, "configmaps"]:
+                item = self.setup.config_map(query["fieldSelector"].partition("=")[2])
+                return {"metadata": item["metadata"], "items": [item]}
+            case _, ["namespaces", _, "configmaps", name]:
+                return self.setup.patch_lock(body) if body else self.setup.config_map(name)
+        return self._serve_own(method, path, body)
+
+    def _serve_own(self, method, path, body):
         match method, path:
             case "GET", ["nodes", _]:
                 return copy(self.node)
@@ -142,18 +170,6 @@ class Api:
                     raise ApiRefusedError(400, DENIED)
                 self._delete(name, body["gracePeriodSeconds"], "forced")
         return {}
-
-    def _serve_lock(self, method, _path, body):
-        if method == "PATCH":
-            if body["metadata"] != self.lock["metadata"]:
-                raise ApiRefusedError(409, "the object has been modified")
-            self.set_slots(**body["data"])
-        return copy(self.lock)
-
-    def set_slots(self, **holders):
-        _merge(self.lock["data"], holders)
-        self.lock["metadata"]["resourceVersion"] += 1
-        self.world.note("slots", detail=" ".join(sorted(self.lock["data"])))
 
     def _patch_node(self, patch):
         if patch["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
@@ -209,6 +225,7 @@ class Watch:
         self._api, self._waiters = api, {}
         self.pods = saved if api.outage() else dict(api.pods)
         self._listed, self._suspended = not api.outage(), False
+        self._stopping = asyncio.Event()
         api.watch, api.world.listed = self, lambda: self.pods
 
     @property
@@ -221,8 +238,14 @@ class Watch:
 
     def suspend(self):
         self.pods, self._listed, self._suspended = dict(self.pods), False, True
+        self._stopping.set()
+
+    async def while_wanted(self, watch):
+        if not self._suspended:
+            await first_done(watch(), self._stopping.wait())
 
     def resume(self):
+        self._stopping.clear()
         if self._suspended:
             self._suspended = False
             self.catch_up()

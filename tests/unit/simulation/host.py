@@ -5,9 +5,11 @@ import itertools
 from types import SimpleNamespace
 
 from agent.core.errors import HostError, SettingsError
+from agent.core.obstacles import Obstacle
 from agent.host.systemd.agent_interface import AGENT
 from agent.host.systemd.bus import Incoming
 from agent.host.systemd.logind import LOGIND
+from agent.system.waiting import now
 from tests.unit.simulation.api import copy
 from tests.unit.simulation.loop import PROCESS
 from tests.unit.simulation.scenario import BAD_FILE, NEVER
@@ -26,7 +28,7 @@ class Host:
         self.preparing = self.stopping = self.restart_asked = self.restarting = False
         self.limit = world.scenario.logind_limit
         self.lock, self.store = Lock(world), Store()
-        self.reboot_asked = asyncio.Event()
+        self.reboot_asked, self.hook_objects_until = asyncio.Event(), 0
 
     def load_settings(self, *_):
         if self.settings_file == BAD_FILE:
@@ -48,6 +50,11 @@ class Host:
         """The operator's hooks."""
         self.world.note(f"run {phase}", detail=record.state.gave_up)
         await take(max(0, min(seconds, self.world.scenario.hook_takes)))
+
+    async def objections(self, _intent, _seconds):
+        return [Obstacle("hook", "the hook alerts", "Clear it.")] * (
+            now() < self.hook_objects_until
+        )
 
 
 class Lock:

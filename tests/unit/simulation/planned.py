@@ -27,9 +27,9 @@ class PlannedStory(story.Story):
     async def _set_up(self):
         world, self._notices = self.world, []
         if self.scenario.slot_taken_until:
-            self.api.set_slots(other="")
+            self.api.setup.set_slots(other="")
             free = self.scenario.slot_taken_until - now()
-            world.later(free, lambda: self.api.set_slots(other=None))
+            world.later(free, lambda: self.api.setup.set_slots(other=None))
         for tenant in self.scenario.tenants:
             world.later(tenant.ends_at - now(), self._end_work, tenant.pod)
         self.agent.read_notices = self._read_notices

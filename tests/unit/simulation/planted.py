@@ -720,14 +720,14 @@ FAULTS = [
     Fault(
         "no_work_is_interrupted",
         "Jobs are not waited for",
-        "agent.daemon.requests.obstacles._is_unfinished_work",
-        lambda _: False,
+        "agent.daemon.requests.obstacles.Obstacles._runs_once",
+        lambda *_: False,
         _all_of(_reboot, _any(lambda each: each.ends_at < NEVER)),
     ),
     Fault(
         "a_reboot_holds_the_slot",
         "no slot is taken",
-        "agent.daemon.requests.slot_keeper.SlotKeeper.take",
+        "agent.daemon.turns.other_nodes.OtherNodes.take_slot",
         _nothing,
         _all_of(_reboot, lambda each: each.settings.max_unavailable),
     ),
@@ -746,8 +746,8 @@ FAULTS = [
     Fault(
         "the_slot_is_given_back",
         "the slot is kept",
-        "agent.kube.slots.Slots.give_back",
-        lambda slots, _: slots.holders(),
+        "agent.daemon.turns.keeper.TurnKeeper._end_turn",
+        _nothing,
         _all_of(_reboot, lambda each: each.settings.max_unavailable),
     ),
     Fault(

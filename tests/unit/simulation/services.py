@@ -36,7 +36,7 @@ class Services:
             for tenant in self._pods[key]
             if now() < self._deleted_at.get(tenant.pod.name, now()) + LAG
         ]
-        there = [{"nodeName": "node2"}]
+        there = [{"nodeName": "node2", "ip": "198.18.0.3"}]
         subset = {
             "addresses": here + there * (key in self._ready),
             "notReadyAddresses": there * (key in self._placed),

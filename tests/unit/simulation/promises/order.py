@@ -2,7 +2,7 @@
 
 import functools
 
-from tests.unit.simulation.promises import faults, steps
+from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.verdict import require_none_of
 
 TOUCHES = ("hook", "term", "kill", "delete")
@@ -12,7 +12,7 @@ def _waits_for(evidence, is_later, goes_first):
     for touch in evidence.by_agent(*TOUCHES):
         if not is_later(evidence.tenants[touch.pod].pod):
             continue
-        early = [box for box in touch.running if goes_first(box.pod)]
+        early = [box for box in touch.running if goes_first(box.pod, touch)]
         yield require_none_of(early, f"at {touch}", functools.partial(_excuse, evidence, touch))
 
 
@@ -26,15 +26,29 @@ def _excuse(evidence, touch, box):
     return faults.out_of_reach(evidence, box, touch)
 
 
+def _in_a_full_drain(evidence, at):
+    """Whether a request to stop every pod is at work, and has not been taken over from."""
+    full = (each for each in standing.in_force(evidence, at) if each.stops_all_pods)
+    return any(at < standing.works_until(evidence, each) for each in full)
+
+
 def critical_pods_go_last(evidence):
-    return _waits_for(evidence, steps.is_critical, lambda pod: not steps.is_critical(pod))
+    """A request that can wait evicts critical workloads before the pods that stop with the node."""
+
+    def goes_first(pod, touch):
+        can_wait = any(not each.hurried for each in standing.in_force(evidence, touch.at))
+        by_eviction = can_wait and steps.is_movable(evidence.tenants[touch.pod].pod)
+        by_eviction = by_eviction and not _in_a_full_drain(evidence, touch.at)
+        return not steps.is_critical(pod) and (steps.is_movable(pod) or not by_eviction)
+
+    return _waits_for(evidence, steps.is_critical, goes_first)
 
 
 def etcd_goes_last_of_all(evidence):
     def is_etcd(pod):
         return pod.static_uid and pod.labels.get("component") == "etcd"
 
-    return _waits_for(evidence, is_etcd, lambda pod: not is_etcd(pod))
+    return _waits_for(evidence, is_etcd, lambda pod, _: not is_etcd(pod))
 
 
 CHECKS = critical_pods_go_last, etcd_goes_last_of_all

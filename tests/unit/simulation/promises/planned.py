@@ -1,5 +1,7 @@
 """Promise 11, and the steps of a planned reboot in docs/reboots.md."""
 
+from collections import Counter
+
 from agent.system.events import Kind
 from tests.unit.simulation.promises import faults, standing, steps
 from tests.unit.simulation.promises.grace import call_lag, terminations
@@ -94,11 +96,23 @@ def a_reboot_holds_the_slot(evidence):
             yield require(holders == ["node1"], f"{act}, without the slot")
 
 
+def _a_service_is_short(evidence):
+    """The stories end before the ten minutes do, and their Services get one replacement each."""
+    lost = Counter(
+        f"{each.pod.namespace}/{each.service}"
+        for name, each in evidence.tenants.items()
+        if each.service and evidence.happenings("delete", pod=name)
+    )
+    served = (each.detail for each in evidence.happenings("serve") if each.at < evidence.end.at - 2)
+    return bool(lost - Counter(set(served)))
+
+
 def the_slot_is_given_back(evidence):
-    """Unless the node stays cordoned."""
+    """Unless the node stays cordoned, or a Service has yet to make up for a pod that it lost."""
     changes = evidence.happenings("slots")
     if any("node1" in each.detail for each in changes):
         stays = "cordoned until" in (evidence.end.status.summary if evidence.end.status else "")
+        stays = stays or _a_service_is_short(evidence)
         yield require("node1" not in changes[-1].detail or stays, "the slot was not given back")
 
 
@@ -154,11 +168,7 @@ def a_grace_beyond_the_deadline_is_refused_at_the_start(evidence):
         for tenant in evidence.scenario.tenants:
             pod = tenant.pod
             evicts = settings.evict and "in-place" not in request.flags
-            leaves = (
-                (evicts and steps.is_movable(pod) and not steps.is_critical(pod))
-                or pod.held
-                or pod.controller == "Job"
-            )
+            leaves = (evicts and steps.is_movable(pod)) or pod.held or pod.controller == "Job"
             most = max(request.expires_at - request.at, steps.step_of(pod, settings).band_seconds)
             if (pod.grace or 0) > most and not (leaves or tenant.arrives_at):
                 harm = [

@@ -47,8 +47,10 @@ def a_drain_without_all_only_evicts(evidence):
         if not found or any(each.stops_all_pods for each in found):
             continue
         if act.pod:
-            kept = is_regular_eviction(evidence.tenants[act.pod].pod)
-            yield require(kept, f"{act}, which is no eviction of a regular pod")
+            pod = evidence.tenants[act.pod].pod
+            can_wait = any(not each.hurried for each in found)  # that evicts critical ones too
+            kept = steps.is_movable(pod) if can_wait else is_regular_eviction(pod)
+            yield require(kept, f"{act}, which is no eviction that it may make")
         elif act.what == "stop the kubelet":
             reboots = any(each.request.is_planned_reboot for each in found)
             yield require(reboots and evidence.scenario.standby, act)

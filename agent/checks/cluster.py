@@ -1,0 +1,43 @@
+"""Would a planned reboot of this node leave the cluster up?"""
+
+from agent.checks.facts import Facts
+from agent.checks.verdict import Verdict, fail, known, listed, ok, warn
+from agent.core.errors import InputError
+from agent.core.text import count
+from agent.core.turns import HOW_TO_SET_UP, max_unavailable
+
+
+def set_up(facts: Facts) -> Verdict:
+    found, settings = known(facts.set_up), facts.settings
+    if not found.has_lock:
+        missing = "the cluster is not set up"
+        if settings.max_unavailable:
+            return fail(f"{missing}, and maxUnavailable is set, so reboots refuse", HOW_TO_SET_UP)
+        if facts.timer_is_on and settings.evict:
+            return fail(f"{missing}, so nodegrace-reboot.timer refuses every night", HOW_TO_SET_UP)
+        return warn(f"{missing}, so planned reboots do not wait for each other", HOW_TO_SET_UP)
+    try:
+        most = max_unavailable(settings.max_unavailable, found.policy or {})
+    except InputError as error:
+        return fail(f"{error.message}, so planned reboots wait", error.hint)
+    goes = f"at most {count(most, 'node')} at a time"
+    lacks = ["the policy, and the right to watch the lock"] * (found.policy is None)
+    lacks += ["the right to read Nodes, so a node that is down does not count"] * (
+        not found.sees_nodes
+    )
+    if lacks:
+        return warn(f"{goes}, but the cluster lacks {' and '.join(lacks)}", HOW_TO_SET_UP)
+    return ok(f"the cluster is set up, for {goes}")
+
+
+def etcd(facts: Facts) -> Verdict:
+    if (members := known(facts.etcd)) is None:
+        return ok("no member of etcd runs on this host")
+    voters = [member for member in members if member.votes]
+    if sick := [f"{each.name} ({each.problem})" for each in voters if each.problem]:
+        return warn(f"unhealthy etcd members: {listed(sick)}", "Mend or remove each of them.")
+    if len(voters) == 2 and any(member.is_local for member in voters):
+        return warn("etcd has two members, so a planned reboot refuses", "Add a third member.")
+    if len(voters) == 1:
+        return ok("etcd has one member, so the API server is away while its host reboots")
+    return ok(f"all {len(voters)} members of etcd are healthy")

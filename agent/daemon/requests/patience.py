@@ -1,0 +1,67 @@
+"""Wait for obstacles to clear, tell everyone what they are, and give up at the deadline."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+
+from agent.core.errors import NodegraceError, RefusalError
+from agent.core.obstacles import Obstacle, no_answer, summarise, with_remedies
+from agent.core.record import DrainState
+from agent.core.text import duration
+from agent.system.events import Kind, log
+from agent.system.waiting import now, until_deadline
+
+POLL = 1.0
+
+
+class CalledOffError(Exception):
+    """The request ends, for the reason given, and the node is to be put back."""
+
+
+class Patience:
+    def __init__(
+        self, state: DrainState, warn: Callable[[str, str], None], on_change: Callable[[], None]
+    ) -> None:
+        self._state, self._warn, self._on_change = state, warn, on_change
+        self._warned_of: set[str] = set()
+        self.waiting_for: list[Obstacle] = []
+
+    async def until_clear(
+        self, look: Callable[[], Awaitable[list[Obstacle]]], most: float | None = None
+    ) -> None:
+        async def keep_looking() -> None:
+            while True:
+                try:
+                    self.show(await look())
+                except RefusalError as error:
+                    raise CalledOffError(str(error).rstrip(".")) from error
+                except NodegraceError as error:
+                    self.show([no_answer(str(error))])
+                if not self.waiting_for:
+                    return
+                await asyncio.sleep(POLL)
+
+        await self.or_give_up(keep_looking(), most)
+
+    async def or_give_up(self, work: Awaitable[None], most: float | None = None) -> None:
+        """Call the request off unless `work` ends within `most` seconds, and by its expiry."""
+        until = min(now() + (most or math.inf), self._state.request_expires_at)
+        if not await until_deadline(until, work):
+            had, last = duration(most or self._state.available), self.waiting_for or [no_answer()]
+            reason = f"its {had} ran out while it waited for {summarise(last)}"
+            raise CalledOffError(with_remedies(reason, last))
+        self.show([])
+
+    def show(self, found: list[Obstacle]) -> None:
+        if found == self.waiting_for:
+            return
+        self.waiting_for = found
+        if found:
+            left = duration(self._state.request_expires_at - now())
+            message = with_remedies(f"Waiting for {summarise(found)}, with {left} left", found)
+            log.info(message, kind=Kind.WAITING)
+            # An Event for each new holder would cost every waiting node a write at each hand-over.
+            if kinds := {each.kind for each in found if each.remedy} - self._warned_of:
+                self._warned_of |= kinds
+                self._warn("DrainWaiting", message)
+        self._on_change()

@@ -1,0 +1,1 @@
+"""The etcd cluster that has a member on this host."""

@@ -1,0 +1,50 @@
+"""The cluster's other Nodes, which a node may read only once the cluster has been set up."""
+
+from typing import Any
+
+from agent.core.errors import ApiRefusedError, suppress_status
+from agent.core.turns import NodeHealth
+from agent.kube.client import Client
+
+_PATH = "/api/v1/nodes"
+# This is what `kubectl get` asks for. A row is some fiftieth of a whole Node's size.
+_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+_CONTROL_PLANE = {"control-plane", "controlplane", "master", "etcd"}
+
+
+class Nodes:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def health(self) -> dict[str, NodeHealth] | None:
+        """Every Node's, or None if this node may not see them."""
+        with suppress_status(403):
+            return {
+                name: NodeHealth("Ready" in status.split(","), _is_control_plane(roles.split(",")))
+                for name, status, roles, *_ in await self._rows(_PATH)
+            }
+        return None
+
+    async def is_deleted(self, name: str) -> bool:
+        try:
+            await self._rows(f"{_PATH}/{name}")
+        except ApiRefusedError as error:
+            return error.status == 404
+        return False
+
+    async def own_place(self) -> tuple[str, bool]:
+        """This node's zone, and whether it belongs to the control plane."""
+        node = await self._client.request("GET", f"{_PATH}/{await self._client.node_name()}")
+        labels = node["metadata"].get("labels", {})
+        roles = [key.removeprefix("node-role.kubernetes.io/") for key in labels if "/" in key]
+        roles.append(labels.get("kubernetes.io/role"))
+        return labels.get("topology.kubernetes.io/zone", ""), _is_control_plane(roles)
+
+    async def _rows(self, path: str) -> list[list[Any]]:
+        query = {"includeObject": "None"}
+        table = await self._client.request("GET", path, query=query, accept=_TABLE)
+        return [row["cells"] for row in table["rows"] or []]
+
+
+def _is_control_plane(roles: list[str]) -> bool:
+    return not _CONTROL_PLANE.isdisjoint(roles)

@@ -1,0 +1,73 @@
+"""kubectl nodegrace setup"""
+
+import argparse
+import json
+from importlib import resources
+
+from agent.core.errors import InputError, RefusalError
+from agent.core.text import count, printable, some_of
+from agent.core.turns import LOCK, MAX_UNAVAILABLE, NAMESPACE, POLICY, how_to_free, max_unavailable
+from agent.plugin.kubectl import Kubectl
+
+GRANTS = f"""\
+Every node (the group system:nodes) may now:
+  read, watch and change the ConfigMap {NAMESPACE}/{LOCK}
+  read and watch, but not change, the ConfigMap {NAMESPACE}/{POLICY}
+  read every Node
+Nothing runs in the cluster. A node that is compromised could hold up planned reboots, or free a
+slot early. It could not start one."""
+
+
+def run(kubectl: Kubectl, arguments: argparse.Namespace) -> None:
+    if arguments.print:
+        print(manifest(arguments.max_unavailable), end="")
+    elif not arguments.remove:
+        _apply(kubectl, arguments.max_unavailable)
+    elif arguments.max_unavailable:
+        raise InputError("--remove takes no --max-unavailable")
+    else:
+        _remove(kubectl)
+
+
+def manifest(most: int | None = None) -> str:
+    text = resources.files("agent.plugin").joinpath("setup.yaml").read_text("utf-8")
+    policy = f"  name: {POLICY}\n"
+    return (
+        text.replace(policy, f'{policy}data:\n  {MAX_UNAVAILABLE}: "{most}"\n', 1) if most else text
+    )
+
+
+def _apply(kubectl: Kubectl, most: int | None) -> None:
+    # An apply leaves alone what the manifest does not name: the slots, and the policy's values.
+    print(
+        kubectl.run(
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--field-manager=nodegrace-setup",
+            "--filename=-",
+            given=manifest(),
+        ),
+        end="",
+    )
+    if most:
+        patch = json.dumps({"data": {MAX_UNAVAILABLE: str(most)}})
+        kubectl.run("patch", "configmap", POLICY, "--type=merge", f"--patch={patch}")
+    print(GRANTS)
+    if holders := sorted(kubectl.config_map(LOCK).get("data") or {}):
+        print(printable(f"Kept the slots of {some_of(holders)}."))
+    allowed = max_unavailable(None, kubectl.config_map(POLICY).get("data") or {})
+    print(f"Planned reboots now take {count(allowed, 'node')} at a time.")
+
+
+def _remove(kubectl: Kubectl) -> None:
+    if lock := kubectl.config_map(LOCK):
+        if holders := sorted(lock.get("data") or {}):
+            message = f"nothing was removed, since a slot is held by {some_of(holders)}"
+            raise RefusalError(message, f"Wait until it is back. {how_to_free(holders[0])}")
+        # This fails if a node has taken a slot since the lock was read.
+        unchanged = {"preconditions": {"resourceVersion": lock["metadata"]["resourceVersion"]}}
+        path = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{LOCK}"
+        kubectl.run("delete", f"--raw={path}", "--filename=-", given=json.dumps(unchanged))
+    kubectl.run("delete", "--ignore-not-found", "--filename=-", given=manifest())
+    print("Removed the lock, the policy and the nodes' rights. Unattended reboots now refuse.")
