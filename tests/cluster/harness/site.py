@@ -1,0 +1,153 @@
+"""A cluster as its administrator sees it, through the real kubectl and the plugin."""
+
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import uuid
+
+from tests.cluster.harness.kubelet import READY_AFTER
+from tests.cluster.harness.machine import Machine
+from tests.integration.harness.waiting import until
+from tests.rig import binaries
+
+LOCK = "/api/v1/namespaces/kube-system/configmaps/nodegrace-reboot-lock"
+POLICY = "/api/v1/namespaces/kube-system/configmaps/nodegrace-policy"
+PLUGIN = f"""#!/bin/sh
+exec {sys.executable} -c 'from agent.plugin.main import main; raise SystemExit(main())' "$@"
+"""
+
+
+def kubectl(plane, *arguments, given=None, kubeconfig=None):
+    (folder := plane.folder / "bin").mkdir(exist_ok=True)
+    if not (folder / "kubectl").exists():
+        (folder / "kubectl").symlink_to(binaries.kubernetes("kubectl"))
+        (folder / "kubectl-nodegrace").write_text(PLUGIN)
+        (folder / "kubectl-nodegrace").chmod(0o755)
+    environment = {"PATH": f"{folder}:{os.defpath}", "HOME": str(plane.folder)}
+    environment["KUBECONFIG"] = str(kubeconfig or plane.admin_kubeconfig)
+    options = {"input": given, "capture_output": True, "text": True, "timeout": 120}
+    return subprocess.run([folder / "kubectl", *arguments], env=environment, check=False, **options)
+
+
+def wait_for_rights(plane, node="probe"):
+    """A new grant takes a moment to apply."""
+    asked = ("auth", "can-i", "patch", "configmap/nodegrace-reboot-lock", "-nkube-system")
+    return lambda: (
+        not kubectl(plane, *asked, f"--as=system:node:{node}", "--as-group=system:nodes").returncode
+    )
+
+
+class Site(contextlib.AsyncExitStack):
+    """It leaves the control plane as it found it."""
+
+    def __init__(self, plane):
+        super().__init__()
+        self.plane, self.api, self.machines = plane, plane.api, []
+        self.namespace = f"shop-{uuid.uuid4().hex[:6]}"
+        self.api.create("/api/v1/namespaces", {"metadata": {"name": self.namespace}})
+        self.callback(self._clean)
+
+    async def add(self, prefix, **options):
+        """A machine whose agent has not started."""
+        name = f"{prefix}-{uuid.uuid4().hex[:4]}"
+        self.machines.append(await self.enter_async_context(Machine(self.plane, name, **options)))
+        return self.machines[-1]
+
+    async def start(self):
+        fresh = [machine for machine in self.machines if not machine.agent.process]
+        await asyncio.gather(*(machine.agent.start() for machine in fresh))
+        for machine in fresh:
+            await until("the watch", lambda machine=machine: machine.cluster.requests("watch pods"))
+
+    def add_node(self, name, ready="True", labels=None):
+        """A Node with no machine behind it."""
+        self.api.create("/api/v1/nodes", {"metadata": {"name": name, "labels": labels or {}}})
+        self.set_ready(name, ready)
+
+    def set_ready(self, name, ready):
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        self.api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
+
+    async def kubectl(self, *arguments, **options):
+        return await asyncio.to_thread(kubectl, self.plane, *arguments, **options)
+
+    async def set_up(self, *flags):
+        done = await self.kubectl("nodegrace", "setup", *flags)
+        assert done.returncode == 0, done.stderr
+        await until("the grant", lambda: asyncio.to_thread(wait_for_rights(self.plane)))
+
+    def holders(self):
+        return set((self.api.find(LOCK) or {}).get("data") or {})
+
+    def hold_slot(self, node, **fields):
+        slot = json.dumps({"since": 1, "bootId": "b", **fields})
+        self.api.patch(LOCK, {"data": {node: slot}})
+
+    def free_slot(self, node):
+        self.api.patch(LOCK, {"data": {node: None}})
+
+    def deploy(self, kind, name, *, ready_after=0.2, replicas=None, annotations=None, **spec):
+        """A Deployment, StatefulSet or DaemonSet, with a headless Service."""
+        labels, containers = {"app": name}, [{"name": "main", "image": "none"}]
+        metadata = {
+            "labels": labels,
+            "annotations": {READY_AFTER: str(ready_after), **(annotations or {})},
+        }
+        template = {"metadata": metadata, "spec": {"containers": containers, **spec}}
+        own = {"selector": {"matchLabels": labels}, "template": template}
+        own |= {} if kind == "DaemonSet" else {"replicas": replicas or 1}
+        own |= {"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}
+        path = f"/apis/apps/v1/namespaces/{self.namespace}/{kind.lower()}s"
+        self.api.create(path, {"metadata": {"name": name}, "spec": own})
+        service = {"clusterIP": "None", "selector": labels, "ports": [{"port": 80}]}
+        path = f"/api/v1/namespaces/{self.namespace}/services"
+        self.api.create(path, {"metadata": {"name": name}, "spec": service})
+
+    async def budget(self, app, **spec):
+        path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
+        spec["selector"] = {"matchLabels": {"app": app}}
+        self.api.create(path, {"metadata": {"name": app}, "spec": spec})
+        await until(
+            "the budget", lambda: self.api.get(f"{path}/{app}")["status"]["expectedPods"], 0.2
+        )
+
+    def ready_pods(self, prefix=""):
+        return [name for machine in self.machines for name in machine.ready_pods(prefix)]
+
+    async def has_ready(self, number, prefix=""):
+        """Really, and as far as the API server knows."""
+
+        def reported():
+            pods = self.api.items(f"/api/v1/namespaces/{self.namespace}/pods")
+            named = (pod for pod in pods if pod["metadata"]["name"].startswith(prefix))
+            conditions = (each for pod in named for each in pod["status"].get("conditions", []))
+            return sum((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+
+        await until(
+            f"{number} ready", lambda: len(self.ready_pods(prefix)) == number == reported(), 0.2
+        )
+
+    def _clean(self):
+        for kind in ("deployments", "statefulsets", "daemonsets", "replicasets"):
+            self.api.delete(f"/apis/apps/v1/namespaces/{self.namespace}/{kind}")
+        self.api.delete(f"/api/v1/namespaces/{self.namespace}/pods", gracePeriodSeconds=0)
+        self.api.delete("/api/v1/nodes")
+        rbac = "/apis/rbac.authorization.k8s.io/v1"
+        for kind in ("role", "rolebinding"):
+            self.api.delete(f"{rbac}/namespaces/kube-system/{kind}s/nodegrace-reboot-lock")
+            self.api.delete(f"{rbac}/cluster{kind}s/nodegrace-read-nodes")
+        self.api.delete(LOCK)
+        self.api.delete(POLICY)
+
+
+def show_and_check(site):
+    """pytest shows the journals if the test has failed."""
+    for machine in site.machines:
+        for entry in machine.journal.entries:
+            print(machine.name, entry["PRIORITY"], entry["MESSAGE"], entry.get("EXCEPTION", ""))
+    for machine in site.machines:
+        assert machine.agent.stderr.read_text() == ""
+        assert [entry for entry in machine.journal.entries if "EXCEPTION" in entry] == []
