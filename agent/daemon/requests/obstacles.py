@@ -18,12 +18,14 @@ _LET_GO = f"To let a pod go unfinished, annotate it {HOLD_ANNOTATION}=false."
 _MAKE_ROOM = "Give its workload another ready replica, or room on another node."
 _IN_PLACE = "If this is the cluster's only Node, reboot with --in-place."
 
+Refused = tuple[Pod, EvictionRefusedError]
+
 
 class Obstacles:
     def __init__(self, settings: Settings, logind: Logind, *, in_place: bool) -> None:
         self._settings, self._logind = settings, logind
         self._evicts = settings.evict and not in_place
-        self._refused: dict[str, tuple[Pod, EvictionRefusedError]] = {}  # by UID
+        self._refusals = Refusals()
 
     def work(self, pods: Collection[Pod]) -> list[Obstacle]:
         """The pods that run once and have not finished, other than those that are held."""
@@ -64,7 +66,17 @@ class Obstacles:
         return pod.controller == "Job" or (not pod.restarts and role is Role.WORKLOAD)
 
     async def _budgets(self, cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
-        """The pods that a budget or a webhook protects just now. No pod is touched."""
+        refused = await self._refusals.of(cluster, pods)
+        return _evictions((pod.ref, error.message) for pod, error in refused)
+
+
+class Refusals:
+    """Finds the pods that a budget or a webhook protects just now. No pod is touched."""
+
+    def __init__(self) -> None:
+        self._refused: dict[str, Refused] = {}  # by UID
+
+    async def of(self, cluster: Cluster, pods: Collection[Pod]) -> Collection[Refused]:
         asked = {pod.uid: pod for pod in pods if _budget_counts(pod)}
         refused = {uid: each for uid, each in self._refused.items() if uid in asked}
         # While a budget refuses one of its pods, there is no need to ask about the others.
@@ -72,7 +84,7 @@ class Obstacles:
         if not samples or len(await _refused(cluster, samples)) < len(samples):
             refused = await _refused(cluster, asked.values())
         self._refused = refused
-        return _evictions((pod.ref, error.message) for pod, error in refused.values())
+        return refused.values()
 
 
 def held_pods(pods: Collection[Pod]) -> list[Obstacle]:
@@ -80,9 +92,7 @@ def held_pods(pods: Collection[Pod]) -> list[Obstacle]:
     return [Obstacle("hold", f"the held pod {ref}", _LET_GO) for ref in held]
 
 
-async def refused_by_budgets(cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
-    """The pods that a budget protects, on a node that may be the only one."""
-    refused = (await _refused(cluster, list(filter(_budget_counts, pods)))).values()
+def budgets_of_a_lone_node(refused: Iterable[Refused]) -> list[Obstacle]:
     by_budget = ((pod.ref, error.message) for pod, error in refused if error.by_budget)
     return _evictions(by_budget, f"{_MAKE_ROOM} {_IN_PLACE}")
 
@@ -108,9 +118,7 @@ def _budget_counts(pod: Pod) -> bool:
     return not (cannot_move or migrates or pod.status.finished or pod.status.terminating)
 
 
-async def _refused(
-    cluster: Cluster, pods: Collection[Pod]
-) -> dict[str, tuple[Pod, EvictionRefusedError]]:
+async def _refused(cluster: Cluster, pods: Collection[Pod]) -> dict[str, Refused]:
     refused = {}
 
     async def ask(pod: Pod) -> None:

@@ -11,7 +11,7 @@ from agent.core.pods import Pod
 from agent.core.settings import Settings
 from agent.core.turns import SETUP
 from agent.daemon.node.adapters import Adapters
-from agent.daemon.requests.obstacles import held_pods, refused_by_budgets
+from agent.daemon.requests.obstacles import Refusals, budgets_of_a_lone_node, held_pods
 from agent.daemon.services import HostServices
 from agent.daemon.turns.other_nodes import LOOK_EVERY, OtherNodes
 from agent.daemon.turns.quorum import Quorum
@@ -44,6 +44,7 @@ class Turn:
         self._asked_at = -math.inf
         self._may_have_lease = False
         self._may_be_alone = settings.evict and self._takes_turns
+        self._refusals, self._has_surveyed = Refusals(), False
 
     @property
     def is_blind(self) -> bool:
@@ -90,9 +91,11 @@ class Turn:
         cluster = self._adapters().cluster
         if not (self._may_be_alone and self.is_blind):
             return []
-        refused = await refused_by_budgets(cluster, pods)
-        if refused and await cluster.shows_another_node({pod.namespace for pod in pods}):
-            self._may_be_alone = False
+        refused = budgets_of_a_lone_node(await self._refusals.of(cluster, pods))
+        if refused and not self._has_surveyed:
+            namespaces = {pod.namespace for pod in pods}
+            self._may_be_alone = not await cluster.shows_another_node(namespaces)
+            self._has_surveyed = True
         return refused if self._may_be_alone else []
 
     async def _take_lease(self, pods: Collection[Pod], seconds: float) -> list[Obstacle]:

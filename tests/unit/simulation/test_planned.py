@@ -29,10 +29,12 @@ def hooks(evidence):
     return [each.what.removeprefix("run ") for each in evidence.diary if each.what[:4] == "run "]
 
 
-@pytest.mark.parametrize("work", [JOB, tenant("job", held=True, ends_at=TRIGGER_AT + 300)])
-def test_it_cordons_waits_for_the_work_evicts_and_reboots(work):
+@pytest.mark.parametrize(
+    ("work", "cordons_after"), [(JOB, 0), (tenant("job", held=True, ends_at=TRIGGER_AT + 300), 300)]
+)
+def test_it_waits_for_the_work_evicts_and_reboots(work, cordons_after):
     evidence = play(work, WEB, CSI)
-    assert when(evidence, "cordon") < 1
+    assert cordons_after <= when(evidence, "cordon") < cordons_after + 2
     assert 300 < when(evidence, "delete", "web") < when(evidence, "ask for the reboot") < 304
     assert not evidence.happenings("term", pod="job")
     assert "default/job, with 1h left" in evidence.said(Kind.WAITING)[0]
@@ -65,15 +67,37 @@ def test_it_gives_up_if_logind_would_cut_a_grace():
 
 @pytest.mark.parametrize("kind", [{}, {"priority": CRITICAL_PRIORITY}, {"controller": None}])
 def test_it_gives_up_at_a_budget_and_leaves_the_node_as_it_was(kind):
-    evidence = play(tenant("web", budget_until=NEVER, **kind), deadline=600)
+    evidence = play(tenant("web", budget_until=NEVER, **kind), deadline=600, other_node=True)
     assert "/web (The disruption budget web" in evidence.record.state.gave_up
     assert 600 <= when(evidence, "uncordon") < 601
     assert not evidence.happenings("term", "delete", "ask for the reboot")
     assert hooks(evidence)[-2:] == ["resume", "gave-up"]
 
 
+def test_with_no_sign_of_another_node_a_budget_is_waited_for_before_any_eviction():
+    evidence = play(WEB, tenant("dns", priority=CRITICAL_PRIORITY, budget_until=NEVER), deadline=60)
+    assert "--in-place" in evidence.said(Kind.WAITING)[0]
+    assert not evidence.happenings("cordon", "delete")
+
+
+def test_a_critical_workloads_volume_is_released_by_the_kubelet_before_the_reboot():
+    critical = tenant("db", priority=CRITICAL_PRIORITY, persistent=True)
+    evidence = play(WEB, critical, CSI)
+    assert when(evidence, "exit", "web") <= when(evidence, "delete", "db")
+    assert when(evidence, "exit", "db") < when(evidence, "ask for the reboot")
+    assert when(evidence, "release", "db") < when(evidence, "stop the kubelet")
+
+
+def test_a_statefulset_whose_pod_never_comes_back_holds_the_next_for_ten_minutes():
+    pods = [tenant(f"db-{n}", controller="StatefulSet", service="db") for n in range(2)]
+    evidence = planned.play(Scenario(tuple(pods), trigger="reboot", other_node=True))
+    assert 600 < when(evidence, "delete", "db-1") - when(evidence, "delete", "db-0") < 660
+    assert "before the last pod of its set was ready" in evidence.record.pods["db-1"].note
+    assert not evidence.record.went_well
+
+
 def test_a_long_wait_for_a_budget_does_not_keep_pausing_the_kubelet():
-    evidence = play(tenant("web", service="web", budget_until=TRIGGER_AT + 500))
+    evidence = play(tenant("web", service="web", budget_until=TRIGGER_AT + 500), other_node=True)
     assert len(evidence.happenings("pause the kubelet")) == 2
     assert evidence.record.pods["web"].replacement is Replacement.READY
 
@@ -110,7 +134,6 @@ def test_the_cordon_and_the_slot_stay_across_the_boot_if_asked_to():
 def test_resume_calls_off_a_request_that_still_waits_to_hear_of_the_slots():
     evidence = play(
         WEB,
-        settings=Settings(max_unavailable=1),
         faults={"api-silent": TRIGGER_AT - 0.5},
         lasts={"api-silent": 6},
         second=("resume", TRIGGER_AT + 1),

@@ -104,11 +104,15 @@ def test_an_early_notice_is_not_taken_up_again_after_resume():
 
 
 @pytest.mark.parametrize("controller", ["ReplicaSet", None], ids=["evicted", "bare"])
-def test_fifty_pods_behind_one_budget_cost_about_one_eviction_a_second(controller):
+@pytest.mark.parametrize(("other_node", "a_minute"), [(True, 60), (False, 12)])
+def test_fifty_pods_behind_one_budget_cost_about_one_eviction_a_second(
+    controller, other_node, a_minute
+):
     kind = {"controller": controller, "budget": "team", "budget_until": NEVER}
-    evidence = play(*(tenant(f"web{n}", **kind) for n in range(50)), trigger="reboot", deadline=130)
+    pods = (tenant(f"web{n}", **kind) for n in range(50))
+    evidence = play(*pods, trigger="reboot", deadline=130, other_node=other_node)
     refusals = [each.at - TRIGGER_AT for each in evidence.happenings("refuse")]
-    assert sum(60 <= at < 120 for at in refusals) == pytest.approx(60, abs=3)
+    assert sum(60 <= at < 120 for at in refusals) == pytest.approx(a_minute, abs=3)
 
 
 def test_a_resume_just_before_a_shutdown_ends_a_cordon_that_was_to_stay():
