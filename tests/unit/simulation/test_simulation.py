@@ -85,6 +85,7 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(23_024_560, id="a crowd's turn comes just as a refused pod stops"),
         pytest.param(23_043_509, id="a crash loses a hook, and the runtime hangs"),
         pytest.param(23_071_757, id="the agent misses the signal of a short shutdown in standby"),
+        pytest.param(7_006_871, id="a band's last evicted pod finishes during the hooks"),
     ],
 )
 def test_the_promises_hold_when(seed):

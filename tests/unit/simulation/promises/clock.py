@@ -162,9 +162,14 @@ def _pod_lists(evidence, until):
     moments = {tenant.arrives_at for tenant in scenario.tenants if tenant.arrives_at <= until}
     lists = [{t.pod.name for t in scenario.tenants if t.arrives_at <= at} for at in moments]
     # A restarted agent and a second request plan afresh, for the pods that are left.
-    for entry in evidence.entries(Kind.DRAIN_STARTED, Kind.DRAIN_RESUMED)[1:]:
-        if entry["at"] <= until:
-            then = evidence.as_of(entry["at"] + 0.1)
+    starts = [entry["at"] for entry in evidence.entries(Kind.DRAIN_STARTED, Kind.DRAIN_RESUMED)[1:]]
+    # A pod can finish during the hooks, and is then in no step.
+    opened = [entry["at"] for entry in evidence.entries(Kind.STEP_STARTED)]
+    own = [entry["at"] for entry in evidence.entries(Kind.DRAIN_STARTED) if "trigger" in entry]
+    firsts = [min((at for at in opened if at > start), default=NEVER) for start in own[1:]]
+    for at in [*starts, *firsts]:
+        if at <= until:
+            then = evidence.as_of(at + 0.1 * (at in starts))
             left = {name for name, pod in then.listed.items() if not pod.status.finished}
             left = (left | {box.pod.name for box in then.running}) & evidence.tenants.keys()
             lists += [left, left | late] if late else [left]
