@@ -120,6 +120,13 @@ class PlannedStory(story.Story):
     def _mend(self):
         self.world.mend()
         self._recover("")
+        # The kubelet only notes a restart. The pod has to run again for the slot to be given back.
+        for name, tenant in self.world.tenants.items():
+            listed = self.api.pods.get(name)
+            stays = listed and not (listed.status.terminating or listed.status.finished)
+            stopped = not self.world.running(tenant.pod.local_uid)
+            if stays and stopped and self.world.has_noted("restart", pod=name):
+                self.world.start(tenant)
 
 
 class _NoSession:

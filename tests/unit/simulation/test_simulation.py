@@ -86,6 +86,8 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(23_043_509, id="a crash loses a hook, and the runtime hangs"),
         pytest.param(23_071_757, id="the agent misses the signal of a short shutdown in standby"),
         pytest.param(7_006_871, id="a band's last evicted pod finishes during the hooks"),
+        pytest.param(8_000_387, id="a pod arrives after the cordon, before a critical eviction"),
+        pytest.param(8_000_571, id="a notice takes over from a reboot with a slot, and lapses"),
     ],
 )
 def test_the_promises_hold_when(seed):

@@ -39,7 +39,10 @@ def critical_pods_go_last(evidence):
         can_wait = any(not each.hurried for each in standing.in_force(evidence, touch.at))
         by_eviction = can_wait and steps.is_movable(evidence.tenants[touch.pod].pod)
         by_eviction = by_eviction and not _in_a_full_drain(evidence, touch.at)
-        return not steps.is_critical(pod) and (steps.is_movable(pod) or not by_eviction)
+        # A pod that arrives after the cordon is not evicted, and so stops with the node.
+        cordoned_at = 0 if evidence.scenario.cordoned else evidence.first("cordon")
+        leaves = steps.is_movable(pod) and evidence.tenants[pod.name].arrives_at <= cordoned_at
+        return not steps.is_critical(pod) and (leaves or not by_eviction)
 
     return _waits_for(evidence, steps.is_critical, goes_first)
 
