@@ -54,7 +54,7 @@ def nodes_in_the_way(
     for name, slot in sorted(rivals.items(), key=lambda item: (item[1].since, item[0])):
         control_plane = slot.control_plane or (name in others and others[name].control_plane)
         if is_full:
-            rule = ""
+            rule = "" if slot.since else " (a key that no agent wrote)"
         elif own.control_plane or control_plane:
             rule = " (control-plane nodes go alone)"
         elif own.zone != slot.zone:

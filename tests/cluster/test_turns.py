@@ -170,11 +170,11 @@ async def test_a_lone_node_reboots_in_place_or_names_that_before_it_evicts(site,
 
 async def test_a_hand_edited_policy_or_a_removed_lock_lets_nobody_go(site, worker):
     site.api.patch(POLICY, {"data": {"maxUnavailable": "two"}})
-    site.api.patch(LOCK, {"data": {"other": "mine, do not touch"}})
+    site.api.patch(LOCK, {"data": {"maintenance": "mine, do not touch"}})
     command = worker.reboot()
     await worker.agent.shows("maxUnavailable in the ConfigMap nodegrace-policy is 'two'")
     await site.set_up("--max-unavailable=1")
-    await worker.agent.shows("a reboot slot, held by other")
+    await worker.agent.shows("a reboot slot, held by maintenance (a key that no agent wrote)")
     site.api.delete(LOCK)
     await worker.agent.shows("the reboot lock, which has been removed")
     assert worker.logind.asked_for == []

@@ -23,6 +23,7 @@ from agent.daemon.returning.way_back import WayBack
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.daemon.turns.keeper import TurnKeeper
+from agent.daemon.turns.recovery import Recovery
 from agent.daemon.turns.turn import CANNOT_SEE, ONLY_NODE, Turn
 from agent.drain.context import Drain
 from agent.drain.replacements.addresses import ready_addresses
@@ -63,6 +64,7 @@ class Sequence:
         self._turn = Turn(
             self._host, lambda: parts.inventory.adapters, self._settings, self._intent
         )
+        self._recovery = self._begin_recovery()
         self.patience = Patience(self._state, parts.inventory.warn, parts.on_change)
 
     async def run(self, *, inherited: bool) -> None:
@@ -224,6 +226,7 @@ class Sequence:
 
     async def _look_again(self) -> None:
         """The shutdown stops the remaining pods whatever their budgets, so those are asked now."""
+        self._recovery = self._begin_recovery()
 
         async def look() -> list[Obstacle]:
             if not self._inventory.watch.live:
@@ -295,7 +298,14 @@ class Sequence:
     async def _take_turn(self) -> list[Obstacle]:
         if not self._inventory.watch.live:
             return [no_answer()]
-        return await self._turn.take(self._pods, self._state.available)
+        found = await self._turn.take(self._pods, self._state.available)
+        # Once it has evicted pods, the next node has to wait for them even if this one stays up.
+        if found and not await self._recovery.missing():
+            await self._turn.give_back(self._pods)
+        return found
+
+    def _begin_recovery(self) -> Recovery:
+        return Recovery(self._inventory, self._host.boot_id, self._state, rebooted=False)
 
     async def _mark_to_stay(self) -> None:
         cluster = self._inventory.adapters.cluster

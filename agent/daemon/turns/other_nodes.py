@@ -130,7 +130,7 @@ class OtherNodes:
     async def _look_again(self, holders: Mapping[str, Slot]) -> None:
         """Make one request, about whatever is in the way."""
         self._look_at = now() + LOOK_EVERY
-        rivals = sorted(holders.keys() - self._deleted - {self._name})
+        rivals = sorted(self._can_lapse(holders) - self._deleted)
         if self._others is None or not all(node.ready for node in self._others.values()):
             await self._list(holders)
         elif rivals:
@@ -147,4 +147,8 @@ class OtherNodes:
             for name, node in listed.items()
             if name != self._name
         }
-        self._deleted = holders.keys() - listed.keys() - {self._name} if listed else set()
+        self._deleted = self._can_lapse(holders) - listed.keys() if listed else set()
+
+    def _can_lapse(self, holders: Mapping[str, Slot]) -> set[str]:
+        """A key that a person wrote may name no Node on purpose, so only a person removes it."""
+        return {name for name, slot in holders.items() if slot.since and name != self._name}

@@ -27,8 +27,6 @@ CANNOT_SEE = (
 
 
 class Turn:
-    """A node that has to wait holds nothing, so that a sick node can still reboot itself."""
-
     def __init__(
         self,
         host: HostServices,
@@ -42,7 +40,7 @@ class Turn:
         self._nodes = OtherNodes(adapters, settings, host.boot_id, unattended=intent.unattended)
         self._objections: list[Obstacle] = []
         self._asked_at = -math.inf
-        self._may_have_lease = False
+        self._may_have_lease = self._takes_turns  # an earlier process may have taken it
         self._may_be_alone = settings.evict and self._takes_turns
         self._refusals, self._has_surveyed = Refusals(), False
 
@@ -72,11 +70,19 @@ class Turn:
         found = await self.obstacles(pods)
         if not found and self._takes_turns:
             found = await self._nodes.take_slot() or await self._take_lease(pods, seconds)
-        if found:
-            await self._give_back(pods)
-        else:
+        if not found:
             self._may_be_alone = False  # the evictions begin now, whatever the cluster is
         return found
+
+    async def give_back(self, pods: Collection[Pod]) -> None:
+        """A node that has to wait holds nothing, so that a sick node can still reboot itself."""
+        adapters = self._adapters()
+        with contextlib.suppress(ApiError):  # the next look tries again
+            await self._nodes.give_back_slot()
+        with contextlib.suppress(EtcdError):
+            if self._may_have_lease and (etcd := adapters.etcd(pods)):
+                await etcd.give_back_lease(adapters.client.known_name)
+            self._may_have_lease = False
 
     async def _ask(self, pods: Collection[Pod]) -> list[Obstacle]:
         """Ask those that are too costly to ask at every look."""
@@ -104,15 +110,6 @@ class Turn:
         if found := await self._quorum(pods).take_lease(node, lasts):
             self._objections, self._asked_at = found, now()
         return found
-
-    async def _give_back(self, pods: Collection[Pod]) -> None:
-        adapters = self._adapters()
-        with contextlib.suppress(ApiError):  # the next look tries again
-            await self._nodes.give_back_slot()
-        with contextlib.suppress(EtcdError):
-            if self._may_have_lease and (etcd := adapters.etcd(pods)):
-                await etcd.give_back_lease(adapters.client.known_name)
-            self._may_have_lease = False
 
     def _quorum(self, pods: Collection[Pod]) -> Quorum:
         return Quorum(lambda: self._adapters().etcd(pods))

@@ -96,6 +96,16 @@ def test_a_statefulset_whose_pod_never_comes_back_holds_the_next_for_ten_minutes
     assert not evidence.record.went_well
 
 
+def test_a_node_that_must_wait_again_keeps_its_slot_until_its_evicted_pod_is_replaced():
+    held = tenant("pet", controller=None, held=True, arrives_at=TRIGGER_AT + 3)
+    slow = tenant("web", Behaviour("main", exits_after=10), service="web", ready_in=100)
+    settings = Settings(max_unavailable=1, replacement_wait=0)
+    evidence = play(slow, held, settings=settings, deadline=300)
+    taken, given_back = evidence.happenings("slots")
+    assert 0 <= given_back.at - evidence.first("serve") < 2
+    assert (taken.detail, given_back.detail) == ("node1", "")
+
+
 def test_a_long_wait_for_a_budget_does_not_keep_pausing_the_kubelet():
     evidence = play(tenant("web", service="web", budget_until=TRIGGER_AT + 500), other_node=True)
     assert len(evidence.happenings("pause the kubelet")) == 2
