@@ -22,8 +22,6 @@ from agent.kube.credentials import Credentials, load_credentials, proxy_for
 
 IN_FLIGHT = 16
 REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail
-# The server sends a bookmark every minute, so a stream that is silent for longer is dead.
-STREAM = aiohttp.ClientTimeout(connect=15, sock_read=150)
 JSON = "application/json"
 PATCH = "application/strategic-merge-patch+json"
 _TOKEN_LOOK = 5.0
@@ -110,9 +108,13 @@ class Client:
                 async with response:
                     return json.loads(await response.read())
 
-    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[Any, None]:
+    async def stream(
+        self, path: str, query: Mapping[str, str], silence: float
+    ) -> AsyncGenerator[Any, None]:
+        """Raises ApiError if nothing comes for `silence` seconds."""
+        limit = aiohttp.ClientTimeout(connect=REQUEST.total, sock_read=silence)
         with _translated():
-            async with await self._open("GET", path, params=query, timeout=STREAM) as response:
+            async with await self._open("GET", path, params=query, timeout=limit) as response:
                 if (link := response.connection) and link.transport:
                     self.address = (link.transport.get_extra_info("peername") or [None])[0]
                 # Split on the byte: line readers also break at U+0085, or cap a line's length.

@@ -102,7 +102,7 @@ async def dry_run_requests(
 
     async def watch() -> None:
         query = {**await on_this_node(client), "watch": "1", "timeoutSeconds": "1"}
-        async with contextlib.aclosing(client.stream(PODS, query)) as events:
+        async with contextlib.aclosing(client.stream(PODS, query, TIMEOUT)) as events:
             await anext(events, None)
 
     requests: dict[str, Request] = {

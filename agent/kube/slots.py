@@ -17,10 +17,11 @@ from agent.kube.client import Client
 from agent.system.waiting import first_done, now
 
 _PATH = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+_STREAM_LASTS = 3600  # it may be silent throughout, so a node that waits also reads the lock
 _WATCH = {
     "watch": "1",
     "allowWatchBookmarks": "true",
-    "timeoutSeconds": "3600",
+    "timeoutSeconds": str(_STREAM_LASTS),
 }
 
 # It is given the holders, and returns the slots to write. None frees a slot.
@@ -52,6 +53,9 @@ class Slots:
             self._note(LOCK, lock)
             self._read_at = now()
 
+    async def read_lock(self) -> None:
+        self._note(LOCK, await self._get(LOCK))
+
     async def watch(self) -> None:
         """Keep the copy current, until the server ends a stream. Then call it again."""
         try:
@@ -76,7 +80,7 @@ class Slots:
             with suppress_status(404, 409):
                 self._note(LOCK, await self._client.request("PATCH", f"{_PATH}/{LOCK}", patch))
                 return
-            self._note(LOCK, await self._get(LOCK))
+            await self.read_lock()
 
     async def _get(self, name: str) -> Any:
         with suppress_status(403, 404):
@@ -85,7 +89,7 @@ class Slots:
 
     async def _watch(self, name: str) -> None:
         query = {**_WATCH, **_only(name), "resourceVersion": self._watch_from[name]}
-        events = self._client.stream(_PATH, query)
+        events = self._client.stream(_PATH, query, _STREAM_LASTS + 60)
         async with contextlib.aclosing(events):
             async for event in events:
                 kind, item = event["type"], event["object"]

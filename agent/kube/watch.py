@@ -15,6 +15,7 @@ PODS = "/api/v1/pods"
 _PAGE = "100"
 _POD_PAGE = "32"  # raw pods are large, and the heap keeps the size of its peak
 _GONE = 410
+SILENCE = 150  # the server sends a bookmark every minute, if it sends any
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class PodWatch:
         self.pods = {pod.uid: pod for pod in saved}
         self.live = False  # False: `pods` may be out of date
         self._version: str | None = None
+        self._has_bookmarks = False
         self._on_change = on_change
         self._waiters: dict[str, asyncio.Event] = {}
         self._wanted, self._unwanted = asyncio.Event(), asyncio.Event()
@@ -85,8 +87,11 @@ class PodWatch:
 
     async def _watch(self, client: Client) -> None:
         query = await on_this_node(client)
-        query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": "600"}
-        events = client.stream(PODS, {**query, "resourceVersion": str(self._version)})
+        # A server whose etcd reports no progress sends no bookmarks while no pod changes. It is
+        # asked to end each stream before its silence could be taken for a dead connection.
+        lasts, self._has_bookmarks = "600" if self._has_bookmarks else str(SILENCE - 10), False
+        query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": lasts}
+        events = client.stream(PODS, {**query, "resourceVersion": str(self._version)}, SILENCE)
         async with contextlib.aclosing(events):
             async for event in events:
                 self._apply(event["type"], event["object"])
@@ -96,6 +101,7 @@ class PodWatch:
             raise ApiRefusedError(item.get("code", 500), item.get("message", "the watch failed"))
         self._version = item["metadata"]["resourceVersion"]
         if kind == "BOOKMARK":
+            self._has_bookmarks = True
             return
         uid = item["metadata"]["uid"]
         if kind == "DELETED":

@@ -71,10 +71,12 @@ async def run(plane, program):
         await asyncio.sleep(5)
         host.say(f"counting their requests for {QUIET} s")
         await asyncio.sleep(QUIET)
-        quiet = Counter(user for _, user, *_ in requests(plane, time.time() - QUIET, time.time()))
+        counted = list(requests(plane, time.time() - QUIET, time.time()))
+        quiet = Counter(user for _, user, *_ in counted)
+        of_idle = [what for _, user, what, _ in counted if user == f"system:node:{idle.name}"]
         plane.api.patch("/api/v1/nodes/holder/status", READY)
         spans = [await hand_over(plane, waiting) for _ in range(HAND_OVERS)]
-        resident, of_idle = mebibytes(idle), quiet.pop(f"system:node:{idle.name}", 0)
+        resident = mebibytes(idle)
     made = [list(requests(plane, *span)) for span in spans]
     cordons = (min(at for at, _, what, _ in each if what == "patch nodes") for each in made)
     starts = [at - freed_at for at, (freed_at, _) in zip(cordons, spans, strict=True)]
@@ -87,12 +89,12 @@ async def run(plane, program):
         ["Nodes that lost the race for it, most", max(lost)],
         ["Lists of the Nodes in a hand-over, most", max(lists)],
         ["Requests a minute of a node that waits, most", f"{most:.2f}"],
-        [f"Requests of an idle node in {QUIET} s", of_idle],
+        [f"Requests of an idle node in {QUIET} s", ", ".join(of_idle) or "none"],
         ["That node's memory (MiB)", f"{resident:.1f}"],
     ]
     print_table([f"With {CONTENDERS} nodes waiting", "Result"], rows)
     return {
         "the next node starts within 5 s": max(starts) <= 5,
         "a node that waits makes at most 2 requests a minute": most <= 2,
-        "an idle node only watches": not of_idle,
+        "an idle node only watches": all(what.startswith("watch") for what in of_idle),
     }

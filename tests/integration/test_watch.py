@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import aiohttp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -11,7 +10,7 @@ from aiohttp.test_utils import RawTestServer
 from agent.core.errors import ApiError
 from agent.core.layout import Layout
 from agent.kube import client
-from agent.kube.watch import PodWatch
+from agent.kube.watch import SILENCE, PodWatch
 from tests.integration.harness import pods
 from tests.integration.harness.waiting import PATIENCE, until
 
@@ -62,13 +61,14 @@ class Script:
     """An API server whose next list and next stream the test writes."""
 
     def __init__(self):
-        self.names, self.events, self.asked = [], [], []
+        self.names, self.events, self.asked, self.lengths = [], [], [], []
 
     async def answer(self, request):
         self.asked.append(request.query.get("resourceVersion", "list"))
         if "watch" not in request.query:
             items = [pod(name, "1") for name in self.names]
             return web.json_response({"items": items, "metadata": {"resourceVersion": "1"}})
+        self.lengths.append(int(request.query["timeoutSeconds"]))
         if self.events == 410:
             return web.json_response(EXPIRED["object"], status=410)
         response = web.StreamResponse()
@@ -121,10 +121,19 @@ async def test_a_stream_that_ends_goes_on_from_its_last_bookmark(scripted):
     assert (script.asked, list(watch.pods)) == (["list", "1", "9"], ["a"])
 
 
+async def test_a_server_that_sends_no_bookmarks_ends_each_stream_before_it_seems_dead(scripted):
+    script, _, follow = scripted
+    for events in ([], [{"type": "BOOKMARK", "object": pod("", "2")}], [], []):
+        script.events = events
+        await follow()
+    assert [length < SILENCE for length in script.lengths] == [True, True, False, True]
+    assert script.asked.count("list") == 1
+
+
 async def test_a_silent_stream_times_out_and_the_pods_are_kept(scripted, monkeypatch):
     script, watch, follow = scripted
-    assert 60 < client.STREAM.sock_read < 600  # between a bookmark and the server's own time-out
-    monkeypatch.setattr(client, "STREAM", aiohttp.ClientTimeout(sock_read=0.1))
+    assert 60 < SILENCE < 600  # between a bookmark and the server's own time-out
+    monkeypatch.setattr("agent.kube.watch.SILENCE", 0.1)
     script.names, script.events = ["a"], None
     with pytest.raises(ApiError, match="did not answer"):
         await follow()

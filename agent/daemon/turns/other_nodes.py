@@ -1,7 +1,9 @@
 """Ask whether the other nodes let this one go, and take one of the cluster's reboot slots."""
 
+import asyncio
 import itertools
 import math
+import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,8 +16,10 @@ from agent.daemon.node.adapters import Adapters
 from agent.system.events import log
 from agent.system.waiting import now
 
-LOOK_EVERY = 45.0  # thousands of nodes may be waiting, so each asks seldom
+LOOK_EVERY = 60.0  # thousands of nodes may be waiting, so each asks seldom
+SET_UP_EVERY = 45.0
 UNWATCHED_EVERY = 5.0  # for a cluster that has the lock, but no right to watch it
+_SPREAD = 0.35  # seconds in which the number of nodes that try for a free slot grows e-fold
 
 
 class OtherNodes:
@@ -35,7 +39,8 @@ class OtherNodes:
         self._others: dict[str, NodeHealth] | None = None
         self._deleted: set[str] = set()  # holders whose Nodes are gone
         self._look_at, self._looks = -math.inf, itertools.count()
-        self._had_lock = False
+        self._had_lock = self._was_blocked = False
+        self._dice = random.Random()
 
     @property
     def are_visible(self) -> bool:
@@ -56,13 +61,19 @@ class OtherNodes:
     async def obstacles(self) -> list[Obstacle]:
         """Changes nothing. Raises RefusalError if the reboot needs a set-up that is missing."""
         slots = self._adapters().slots
-        await slots.read(LOOK_EVERY if slots.holders is None else UNWATCHED_EVERY)
+        if not self._had_lock and slots.holders is not None:
+            await slots.read()  # a watch can have died in silence
+        await slots.read(SET_UP_EVERY if slots.holders is None else UNWATCHED_EVERY)
         if slots.holders is not None:
             if not self._had_lock:
                 await self._look_first(slots.holders)
             elif now() >= self._look_at:
                 await self._look_again(slots.holders)
-        return self._judge(slots.holders)
+        if self._was_blocked and not self._judge(slots.holders):
+            await asyncio.sleep(self._head_start_of_others())
+        found = self._judge(slots.holders)
+        self._was_blocked = bool(found)
+        return found
 
     async def take_slot(self) -> list[Obstacle]:
         """Take a slot, and only then look: of many nodes that try at once, one lists the Nodes."""
@@ -109,6 +120,10 @@ class OtherNodes:
         own = replace(self._own, since=time.time())
         return nodes_in_the_way(own, rivals, self._others or {}, most)
 
+    def _head_start_of_others(self) -> float:
+        """A random pause. Few are short, so however many nodes wait, only a few race for a slot."""
+        return _SPREAD * math.log(1 + self._dice.random() * len(self._others or ()))
+
     def _without_lock(self) -> list[Obstacle]:
         if self._had_lock:  # or every node that waits would go at once
             return [Obstacle("setup", "the reboot lock, which has been removed", HOW_TO_SET_UP)]
@@ -126,6 +141,7 @@ class OtherNodes:
         self._own = Slot(0, self._boot_id, *await adapters.nodes.own_place())
         await self._list(holders)
         self._had_lock = True
+        self._dice.seed(f"{self._name} {self._boot_id}")
 
     async def _look_again(self, holders: Mapping[str, Slot]) -> None:
         """Make one request, about whatever is in the way."""
@@ -133,8 +149,10 @@ class OtherNodes:
         rivals = sorted(self._can_lapse(holders) - self._deleted)
         if self._others is None or not all(node.ready for node in self._others.values()):
             await self._list(holders)
-        elif rivals:
-            name = rivals[next(self._looks) % len(rivals)]
+        elif not rivals or (look := next(self._looks)) % 2:
+            await self._adapters().slots.read_lock()
+        else:
+            name = rivals[look // 2 % len(rivals)]
             if await self._adapters().nodes.is_deleted(name):
                 self._deleted.add(name)
 

@@ -113,8 +113,8 @@ class Cluster:
                 ]
                 lost = machine.world.has_noted("crash")  # the Event may have gone with the process
                 self._require("giving_up_is_explained", told or lost, name)
-                # A node that waits asks about one holder every 45 s.
-                looked_at = machine.plan.asks_at + self.plan.deadline - 50 * self.plan.most
+                # A node that waits asks about one holder every two minutes.
+                looked_at = machine.plan.asks_at + self.plan.deadline - 125 * self.plan.most
                 deleted = (each.name for each in self.machines if each.deleted_at < looked_at)
                 stuck = [each for each in deleted if f"held by {each}" in str(told)]
                 if self.plan.level == FULL and not lost:

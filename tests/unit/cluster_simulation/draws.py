@@ -64,7 +64,7 @@ def make_cluster(seed):
             plan["api_lost"] = dice.uniform(5, 150), dice.choice([2, 20, 60])
         nodes.append(NodePlan(f"node{number}", **plan | ({} if is_calm else _bad_luck(dice))))
     most, latency = dice.choice([1, 1, 2, 3]), dice.choice([0.002, 0.02, 0.3])
-    return ClusterPlan(tuple(nodes), level, most, 1500 if is_calm else 400, latency, is_calm)
+    return ClusterPlan(tuple(nodes), level, most, 1500 if is_calm else 600, latency, is_calm)
 
 
 def _bad_luck(dice):

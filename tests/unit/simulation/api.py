@@ -91,7 +91,7 @@ class Api:
     async def node_name(self):
         return self.known_name
 
-    async def stream(self, _path, query):
+    async def stream(self, _path, query, _silence):
         """A watch on one of the ConfigMaps. It ends if the server is away when there is news."""
         versions = self.setup.watch(query["fieldSelector"].partition("=")[2])
         while item := await versions.get():
