@@ -125,7 +125,7 @@ class PlannedStory(story.Story):
             listed = self.api.pods.get(name)
             stays = listed and not (listed.status.terminating or listed.status.finished)
             stopped = not self.world.running(tenant.pod.local_uid)
-            if stays and stopped and self.world.has_noted("restart", pod=name):
+            if stays and stopped and self.kubelet.running:
                 self.world.start(tenant)
 
 
