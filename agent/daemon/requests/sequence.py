@@ -85,8 +85,11 @@ class Sequence:
         first_phase = Phase.WAITING if policy.keeps_budgets else Phase.ANNOUNCING
         begins = state.phase is first_phase
         will_ask = policy.then is Then.ASK_LOGIND and not state.shutdown_asked
+        # The process before this one had just had its last look, and was about to ask logind.
+        cleared = state.kubelet_stopped_at and now() < state.kubelet_stopped_at + FIRST_LOOK
+        will_look = will_ask and not cleared
         tasks: list[tuple[Task, bool]] = [
-            (self._start_kubelet, not (policy.stops_all_pods or state.shutdown_asked)),
+            (self._start_kubelet, not (policy.stops_all_pods or state.shutdown_asked or cleared)),
             (self._run_waiting_hooks, will_ask and not inherited),
             (self._refuse_what_cannot_work, will_ask and begins),
             (self._wait_for_turn, policy.takes_turns and begins),
@@ -96,9 +99,9 @@ class Sequence:
             (self._end_waiting, policy.keeps_budgets and begins),
             (self._drain_within_budgets, policy.keeps_budgets and not state.shutdown_asked),
             (self._drain, not policy.keeps_budgets),
-            (self._look_again, will_ask),
-            (self._refuse_what_cannot_work, will_ask),
-            (self._make_time_for_the_rest, will_ask),
+            (self._look_again, will_look),
+            (self._refuse_what_cannot_work, will_look),
+            (self._make_time_for_the_rest, will_look),
             (self._stop_standby_kubelet, will_ask and policy.overrules_standby),
             (self._ask_logind, will_ask),
             (self._wait_for_shutdown, policy.then is Then.ASK_LOGIND),
@@ -253,6 +256,7 @@ class Sequence:
 
     async def _stop_standby_kubelet(self) -> None:
         """The kubelet's own graceful shutdown would cut the remaining pods' graces."""
+        await self._watcher.tried.wait()
         await self._watcher.check_standby()
         if self._watcher.left_to_kubelet:  # another shutdown has begun, and needs the kubelet
             await self._wait_for_shutdown()
