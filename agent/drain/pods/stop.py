@@ -137,12 +137,16 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
 
     directly = not (entry.may_be_signalled or task.pod.own_stop_signal)
     if container.id in entry.signalled or (directly and signal()):
-        exited = await until_deadline(kill_at, runtime.exited(container))
+        await _wait_or_kill(task, container, kill_at)
     else:
+        # The call stays open through the kill, so that a signal on its way is not lost.
         backstop_at = min(kill_at + RUNTIME_LAG, task.window.kill_at)
-        ending = first_done(runtime.exited(container), ask_runtime())
-        exited = await until_deadline(backstop_at, ending)
-    if not exited:
+        await first_done(ask_runtime(), _wait_or_kill(task, container, backstop_at))
+
+
+async def _wait_or_kill(task: PodTermination, container: Container, kill_at: float) -> None:
+    runtime, entry = task.drain.ports.runtime, task.entry
+    if not await until_deadline(kill_at, runtime.exited(container)):
         entry.outcome = Outcome.KILLED
         entry.presumed = True  # after a crash at this point, the runtime has to be asked
         task.save()

@@ -90,6 +90,7 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(8_000_571, id="a notice takes over from a reboot with a slot, and lapses"),
         pytest.param(9_007_243, id="the kubelet is slow to restart a pod that the slot waits for"),
         pytest.param(10_000_795, id="the agent restarts as it stops the kubelet in standby"),
+        pytest.param(11_002_730, id="a step ends with a signal on its way through the runtime"),
     ],
 )
 def test_the_promises_hold_when(seed):
