@@ -68,7 +68,7 @@ class Script:
         if "watch" not in request.query:
             items = [pod(name, "1") for name in self.names]
             return web.json_response({"items": items, "metadata": {"resourceVersion": "1"}})
-        self.lengths.append(int(request.query["timeoutSeconds"]))
+        self.lengths.append(float(request.query["timeoutSeconds"]))
         if self.events == 410:
             return web.json_response(EXPIRED["object"], status=410)
         response = web.StreamResponse()
