@@ -82,7 +82,8 @@ class Tracker:
                     raise
             self._track_unlisted(pod)
         alive = (tracked.listed for tracked in self._by_pod.get(uid, []) if tracked.alive())
-        return [Container(listed.id, listed.name, bool(listed.hook)) for listed in alive]
+        # A sandbox that was still starting can have been taken for a container.
+        return [Container(c.id, c.name, bool(c.hook)) for c in alive if c.id not in self.sandboxes]
 
     async def exited(self, container: Container) -> None:
         if not (tracked := self.tracked.get(container.id)):

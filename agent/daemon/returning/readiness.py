@@ -18,7 +18,7 @@ async def not_ready(
         # Just after a boot, the API server can still show what was true before it.
         running = {each.id for each in await adapters.runtime.running(pod)}
         reported = pod.status.container_ids.keys() or running
-        return pod.status.ready and bool(running) and running <= reported
+        return pod.status.ready and not running.isdisjoint(reported)
 
     try:
         if not await adapters.cluster.is_ready(boot_id):

@@ -1,8 +1,11 @@
+import contextlib
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from agent.core.pods import Pod
 from agent.runtime.containers import Containers
 from agent.runtime.cri import Listing
 
@@ -43,3 +46,18 @@ async def test_a_containers_leftover_is_killed_and_sandboxes_and_other_pods_are_
         process.terminate()
     endings = [-process.wait(60) for process in processes]
     assert endings == [signal.SIGKILL, signal.SIGTERM, signal.SIGTERM]
+
+
+async def test_a_sandbox_that_is_listed_late_is_no_container(tmp_path, spawn, monkeypatch):
+    sandboxes, pod = set(), Pod("shop", "web", "1")
+
+    async def listing():
+        return Listing([], set(sandboxes), {})
+
+    spawn("1", SANDBOX)
+    with contextlib.closing(Containers(None, tmp_path, Path("/proc"))) as containers:
+        monkeypatch.setattr(containers.cri, "list_running", listing)
+        assert [each.id for each in await containers.running(pod)] == [SANDBOX]
+        sandboxes.add(SANDBOX)
+        await containers.refresh()
+        assert await containers.running(pod) == []
