@@ -23,9 +23,9 @@ _FILES = ("trusted-ca-file", "cert-file", "key-file")
 
 
 class Member:
-    def __init__(self, name, pki, address):
+    def __init__(self, name, pki, address, ports):
         self.name, self._pki, self.address = name, pki, address
-        self.port, self.peer_port = free_ports(2)
+        self.port, self.peer_port = ports
         self.url, self.peer_url = (f"https://{address}:{p}" for p in (self.port, self.peer_port))
         self.identity = pki.issue(name, f"/CN={name}", address=address)
         self.process = None
@@ -36,6 +36,7 @@ class Member:
         flags = self._options(*files)
         flags |= {f"peer-{key}": flags[key] for key in _FILES}
         flags |= {"listen-client-urls": self.url, "listen-peer-urls": self.peer_url}
+        flags |= {"experimental-peer-skip-client-san-verification": "true"}  # all call from one
         flags |= {"initial-advertise-peer-urls": self.peer_url}
         flags |= {"data-dir": self._pki.folder / f"{self.name}.data", "unsafe-no-fsync": "true"}
         argv = [binaries.etcd(), *(f"--{key}={value}" for key, value in flags.items())]
@@ -84,7 +85,9 @@ class Etcd:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nodegrace-etcd-"))
             self._pki = pki = Pki(Path(folder))
             self.client = pki.issue("client", "/CN=client")
-            self.members = [Member(f"m{n}", pki, "127.0.0.1") for n in range(1, self._size + 1)]
+            # As on real hosts, each has an address of its own, and all have the same ports.
+            numbers, ports = range(1, self._size + 1), free_ports(2)
+            self.members = [Member(f"m{n}", pki, f"127.0.0.{n}", ports) for n in numbers]
             for member in self.members:
                 member.start(",".join(f"{each.name}={each.peer_url}" for each in self.members))
                 stack.callback(member.process.kill)

@@ -34,7 +34,9 @@ class Machine(Node):
         self.member = member
         member.show_on(self.scratch, layout)
         for each in etcd.members:
-            await (wire := Wire(each.port, each.port)).listen(self.network)
+            await (wire := Wire(each.port, each.port, each.address)).listen(
+                self.network, each.address
+            )
             self._stack.push_async_callback(wire.refuse)
 
     def ready_pods(self, prefix=""):

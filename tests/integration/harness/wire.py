@@ -10,9 +10,9 @@ PORT = 6443
 
 
 class Wire:
-    def __init__(self, upstream_port, port=PORT):
+    def __init__(self, upstream_port, port=PORT, upstream_address="127.0.0.1"):
         self._port = port
-        self._upstream = ("127.0.0.1", upstream_port)
+        self._upstream = (upstream_address, upstream_port)
         self._server = None
         self._relays = set()
         self._flowing = asyncio.Event()  # each connection keeps the one that it began with
