@@ -22,7 +22,7 @@ from agent.kube.credentials import Credentials, load_credentials, proxy_for
 
 IN_FLIGHT = 16
 REQUEST = aiohttp.ClientTimeout(total=15)  # an eviction can take 10 s to fail
-JSON = "application/json"
+JSON, TEXT = "application/json", "text/plain"
 PATCH = "application/strategic-merge-patch+json"
 _TOKEN_LOOK = 5.0
 
@@ -106,7 +106,8 @@ class Client:
                     # It may only have closed or reset an idle connection.
                     response = await self._open(method, path, **options)
                 async with response:
-                    return json.loads(await response.read())
+                    data = await response.read()
+                    return data if accept == TEXT else json.loads(data)
 
     async def stream(
         self, path: str, query: Mapping[str, str], silence: float

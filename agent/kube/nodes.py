@@ -1,14 +1,15 @@
 """The cluster's other Nodes, which a node may read only once the cluster has been set up."""
 
-from typing import Any
 
-from agent.core.errors import ApiRefusedError, suppress_status
+from agent.core.errors import ApiRefusedError
 from agent.core.turns import NodeHealth
 from agent.kube.client import Client
+from agent.kube.rights import read_if_allowed
 
 _PATH = "/api/v1/nodes"
 # This is what `kubectl get` asks for. A row is some fiftieth of a whole Node's size.
 _TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+_CELLS_ONLY = {"includeObject": "None"}
 _CONTROL_PLANE = {"control-plane", "controlplane", "master", "etcd"}
 
 
@@ -18,16 +19,19 @@ class Nodes:
 
     async def health(self) -> dict[str, NodeHealth] | None:
         """Every Node's, or None if this node may not see them."""
-        with suppress_status(403):
-            return {
+        table = await read_if_allowed(self._client, _PATH, _CELLS_ONLY, _TABLE)
+        return (
+            None
+            if table is None
+            else {
                 name: NodeHealth("Ready" in status.split(","), _is_control_plane(roles.split(",")))
-                for name, status, roles, *_ in await self._rows(_PATH)
+                for name, status, roles, *_ in (row["cells"] for row in table["rows"] or [])
             }
-        return None
+        )
 
     async def is_deleted(self, name: str) -> bool:
         try:
-            await self._rows(f"{_PATH}/{name}")
+            await self._client.request("GET", f"{_PATH}/{name}", query=_CELLS_ONLY, accept=_TABLE)
         except ApiRefusedError as error:
             return error.status == 404
         return False
@@ -39,11 +43,6 @@ class Nodes:
         roles = [key.removeprefix("node-role.kubernetes.io/") for key in labels if "/" in key]
         roles.append(labels.get("kubernetes.io/role"))
         return labels.get("topology.kubernetes.io/zone", ""), _is_control_plane(roles)
-
-    async def _rows(self, path: str) -> list[list[Any]]:
-        query = {"includeObject": "None"}
-        table = await self._client.request("GET", path, query=query, accept=_TABLE)
-        return [row["cells"] for row in table["rows"] or []]
 
 
 def _is_control_plane(roles: list[str]) -> bool:

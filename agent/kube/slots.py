@@ -14,6 +14,7 @@ from typing import Any
 from agent.core.errors import ApiRefusedError, suppress_status
 from agent.core.turns import LOCK, NAMESPACE, POLICY, Slot
 from agent.kube.client import Client
+from agent.kube.rights import read_if_allowed
 from agent.system.waiting import first_done, now
 
 _PATH = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
@@ -83,9 +84,7 @@ class Slots:
             await self.read_lock()
 
     async def _get(self, name: str) -> Any:
-        with suppress_status(403, 404):
-            return await self._client.request("GET", f"{_PATH}/{name}")
-        return None
+        return await read_if_allowed(self._client, f"{_PATH}/{name}")
 
     async def _watch(self, name: str) -> None:
         query = {**_WATCH, **_only(name), "resourceVersion": self._watch_from[name]}

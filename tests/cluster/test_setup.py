@@ -1,11 +1,16 @@
 """kubectl nodegrace setup, through the real kubectl, and what an agent does without it."""
 
 import asyncio
+import contextlib
 from pathlib import Path
 
 import pytest
 import yaml
 
+from agent.core.errors import ApiError
+from agent.core.layout import Layout
+from agent.kube.client import Client
+from agent.kube.slots import Slots
 from tests.cluster.harness.site import LOCK, POLICY, wait_for_rights
 from tests.integration.harness.waiting import until
 
@@ -140,3 +145,24 @@ async def test_the_released_lock_keeps_working_and_setup_upgrades_it(site):
     site.hold_slot("other")
     await site.set_up()
     assert (site.holders(), (await verdict(machine))["status"]) == ({"other"}, "ok")
+
+
+async def test_an_api_server_that_is_starting_is_not_taken_for_a_missing_set_up(site):
+    """It refuses every request that needs RBAC until it has loaded the roles."""
+    await site.set_up()
+    client, found = Client(Layout(kubeconfig=str(site.plane.node_kubeconfig))), []
+    site.plane.server.kill()
+    site.plane.server.start()
+
+    async def has_an_answer():
+        with contextlib.suppress(ApiError):
+            await (slots := Slots(client)).read()
+            found.append((slots.holders, slots.policy))
+        return found
+
+    try:
+        await until("an answer", has_an_answer, every=0.001)
+    finally:
+        await client.close()
+        await asyncio.to_thread(site.plane.await_ready)
+    assert found == [({}, {})]

@@ -79,7 +79,7 @@ def test_the_cordon_is_lifted(run):
     assert "cordon" in run.returned[-1]["MESSAGE"]
 
 
-def test_a_planned_reboot_asks_etcd_stays_in_place_and_gives_its_slot_back(node, run):
+def test_a_planned_reboot_asks_etcd_stays_in_place_and_gives_its_slot_back(node):
     lock.apply(node.api)
     node.run("nodegrace wait --timeout 10m", timeout=700)
     found = json.loads(node.shell.attempt("nodegrace check -o json", timeout=300).stdout)["checks"]
@@ -89,9 +89,10 @@ def test_a_planned_reboot_asks_etcd_stays_in_place_and_gives_its_slot_back(node,
     boot, since = node.boot_id, node.now()
     node.run("systemd-run --quiet --collect nodegrace reboot --unattended")
     boot_and_await_the_return(node)
-    host.until("the slot", lambda: not lock.holders(node), 600, every=2)
+    still_held = host.settle(lambda: lock.holders(node), 300, every=2)
     journal, report = node.journal(boot, since), Agent(node).ask("report")
     host.say(f"the agent's journal:\n{journal.agent()}\n{node.journal().agent()}")
+    assert not still_held
     assert "only Node" in journal.agent()
     assert report["cause"] == "reboot"
     # The API server would be killed if one of the agent's watches kept it waiting.

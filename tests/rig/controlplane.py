@@ -88,7 +88,7 @@ class ControlPlane:
             yield
         finally:
             self.server.signal(signal.SIGCONT)
-            self._await_ready()
+            self.await_ready()
 
     @contextlib.contextmanager
     def stopped(self):
@@ -98,7 +98,7 @@ class ControlPlane:
             yield
         finally:
             self.server.start()
-            self._await_ready()
+            self.await_ready()
 
     def kubeconfig_for(self, node):
         identity = self.pki.issue(node, f"/O=system:nodes/CN=system:node:{node}")
@@ -152,9 +152,9 @@ class ControlPlane:
             f"--service-account-signing-key-file={self.pki.token_key}",
             *self._flags,
         )
-        self._await_ready()
+        self.await_ready()
 
-    def _await_ready(self):
+    def await_ready(self):
         def ready():
             self.server.require_running()
             with contextlib.suppress(OSError, ApiError):

@@ -100,7 +100,7 @@ class Api:
                 raise ApiUnreachableError("connection refused")
             yield {"type": "MODIFIED", "object": item}
 
-    async def request(self, method, path, body=None, query=None, accept=None):
+    async def request(self, method, path, body=None, query=None, accept=""):
         """A request lands even if its sender has gone, and its answer can then be lost."""
         world, answer = self.world, asyncio.Future()
         one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
@@ -120,7 +120,7 @@ class Api:
         def land():
             try:
                 result = self._serve(
-                    "TABLE" if accept else method, path.split("/")[3:], body, query
+                    "TABLE" if "Table" in accept else method, path.split("/")[3:], body, query
                 )
             except ApiRefusedError as refusal:
                 result = refusal
