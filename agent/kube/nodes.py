@@ -1,6 +1,5 @@
 """The cluster's other Nodes, which a node may read only once the cluster has been set up."""
 
-
 from agent.core.errors import ApiRefusedError
 from agent.core.turns import NodeHealth
 from agent.kube.client import Client

@@ -117,6 +117,7 @@ async def test_a_reboot_that_gives_up_gives_the_lease_back(site, etcd):
     await until("the lease to be given back", is_free, every=0.2)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("file", "text", "said"),
     [
@@ -131,6 +132,7 @@ async def test_a_member_that_cannot_be_asked_is_a_reason_to_wait(site, etcd, fil
     assert what.startswith(f"the etcd member on this host ({said}")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(("size", "refused"), [(1, False), (2, True)])
 async def test_a_lone_member_may_go_and_one_of_two_is_refused(site, size, refused):
     with Etcd(size) as etcd:

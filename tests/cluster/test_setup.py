@@ -75,6 +75,7 @@ async def test_print_needs_no_cluster_and_its_manifest_sets_one_up(site):
     assert site.api.get(POLICY)["data"] == {"maxUnavailable": "2"}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("flags", "status", "said"),
     [
@@ -118,6 +119,7 @@ async def test_the_timer_refuses_until_the_set_up_which_needs_no_restart(site):
     assert "cannot see" not in command.output.read_text()
 
 
+@pytest.mark.extended
 async def test_the_timer_needs_no_set_up_on_a_node_that_evicts_nothing(site):
     machine = await site.add("worker")
     machine.configure(evict=False)

@@ -61,6 +61,7 @@ async def test_a_node_that_goes_down_during_the_drain_stops_the_reboot(site, wor
     assert (site.holders(), worker.logind.asked_for) == (set(), [])
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("own", "holder", "rule"),
     [
@@ -79,6 +80,7 @@ async def test_with_two_slots_zones_and_the_control_plane_still_count(site, own,
     assert (await machine.dry_run())["waitingFor"] == expected
 
 
+@pytest.mark.extended
 async def test_an_old_slot_shows_its_age_and_remedy_and_a_deleted_nodes_is_free(site, worker):
     site.hold_slot("other", since=time.time() - 30.5 * 86400)
     found = await worker.dry_run()
@@ -96,6 +98,7 @@ async def test_an_old_slot_shows_its_age_and_remedy_and_a_deleted_nodes_is_free(
     assert site.holders() == {worker.name}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "annotation",
     [{"nodegrace.io/hold": "true"}, {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}],
@@ -111,6 +114,7 @@ async def test_a_held_pod_costs_neither_the_slot_nor_a_cordon(site, worker, anno
     assert await command.wait() == 0
 
 
+@pytest.mark.extended
 async def test_the_slot_is_kept_for_what_was_ready_and_not_for_what_was_not(site, worker):
     here = {"nodeSelector": {"kubernetes.io/hostname": worker.name}}
     site.deploy("DaemonSet", "broken", ready_after=10_000, **here)
@@ -150,6 +154,7 @@ async def test_two_critical_replicas_with_no_room_elsewhere_make_it_give_up(site
     await until("the slot", lambda: not site.holders(), every=0.2)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("is_set_up", [True, False])
 async def test_a_lone_node_reboots_in_place_or_names_that_before_it_evicts(site, is_set_up):
     machine = await site.add("only")
@@ -168,6 +173,7 @@ async def test_a_lone_node_reboots_in_place_or_names_that_before_it_evicts(site,
     assert all("dryRun" in each.body["deleteOptions"] for each in evictions)
 
 
+@pytest.mark.extended
 async def test_a_hand_edited_policy_or_a_removed_lock_lets_nobody_go(site, worker):
     site.api.patch(POLICY, {"data": {"maxUnavailable": "two"}})
     site.api.patch(LOCK, {"data": {"maintenance": "mine, do not touch"}})
