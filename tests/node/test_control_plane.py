@@ -93,8 +93,8 @@ def test_a_planned_reboot_asks_etcd_stays_in_place_and_gives_its_slot_back(node)
     journal, report = node.journal(boot, since), Agent(node).ask("report")
     host.say(f"the agent's journal:\n{journal.agent()}\n{node.journal().agent()}")
     assert not still_held
-    assert "only Node" in journal.agent()
+    assert journal.agent().saying("only Node")
     assert report["cause"] == "reboot"
     # The API server would be killed if one of the agent's watches kept it waiting.
     assert {(pod["method"], pod["outcome"]) for pod in report["pods"]} == {("stop", "exited")}
-    assert "Gave the reboot slot back" in node.journal().agent()
+    assert node.journal().agent().saying("Gave the reboot slot back")
