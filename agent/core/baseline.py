@@ -15,6 +15,7 @@ class Baseline:
     unready: dict[str, int] = field(default_factory=dict)
     addresses: dict[str, int] = field(default_factory=dict)  # ready ones, by NAMESPACE/SERVICE
     has_etcd: bool = False
+    is_provisional: bool = False  # the request is still waiting, and will look again
 
     def got_worse(self, unready: Collection[Pod]) -> list[Pod]:
         """The unready pods of the controllers that have more of them than before."""

@@ -88,6 +88,7 @@ class Sequence:
         # The process before this one had just had its last look, and was about to ask logind.
         cleared = state.kubelet_stopped_at and now() < state.kubelet_stopped_at + FIRST_LOOK
         will_look = will_ask and not cleared
+        has_baseline = state.baseline and not state.baseline.is_provisional
         tasks: list[tuple[Task, bool]] = [
             (self._start_kubelet, not (policy.stops_all_pods or state.shutdown_asked or cleared)),
             (self._run_waiting_hooks, will_ask and not inherited),
@@ -95,7 +96,7 @@ class Sequence:
             (self._wait_for_turn, policy.takes_turns and begins),
             (self._cordon, policy.needs_cordon and begins),
             (self._wait_for_work, policy.keeps_budgets and begins),
-            (self._note_baseline, begins and not (state.baseline or state.shutting_down)),
+            (self._note_baseline, begins and not (has_baseline or state.shutting_down)),
             (self._end_waiting, policy.keeps_budgets and begins),
             (self._drain_within_budgets, policy.keeps_budgets and not state.shutdown_asked),
             (self._drain, not policy.keeps_budgets),
@@ -302,6 +303,9 @@ class Sequence:
     async def _take_turn(self) -> list[Obstacle]:
         if not self._inventory.watch.live:
             return [no_answer()]
+        if not self._state.baseline:  # a shutdown or a power cut may come while it has the slot
+            self._state.baseline = Baseline(unready_by_controller(self._pods), is_provisional=True)
+            self._host.progress.checkpoint(self._record)
         found = await self._turn.take(self._pods, self._state.available)
         # Once it has evicted pods, the next node has to wait for them even if this one stays up.
         if found and not await self._recovery.missing():

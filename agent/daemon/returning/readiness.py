@@ -29,6 +29,6 @@ async def not_ready(
         return [f"an answer ({error.message})"]
     if before and not every_pod:
         unready = before.got_worse(unready)
-    elif not every_pod:  # a shutdown came first, or an earlier release began the reboot
+    elif not every_pod:  # an earlier release began the reboot, or its record was lost
         unready = [pod for pod in unready if pod.controller == "DaemonSet" or pod.static]
     return [f"pod {pod.ref} to be ready" for pod in unready]

@@ -8,7 +8,7 @@ import pytest
 
 from agent.core import turns
 from tests.unit.cluster_simulation.cluster import play
-from tests.unit.cluster_simulation.draws import make_cluster
+from tests.unit.cluster_simulation.draws import ClusterPlan, NodePlan, make_cluster
 from tests.unit.simulation.setup import FULL, NONE
 
 TURNS = "agent.daemon.turns"
@@ -19,6 +19,15 @@ TURNS = "agent.daemon.turns"
 )
 def test_a_planned_reboot_never_takes_the_cluster_down(seeds):
     assert {seed: found for seed in seeds if (found := play(make_cluster(seed)).broken)} == {}
+
+
+def test_a_power_cut_just_after_the_slot_was_taken_does_not_keep_it_for_a_broken_pod():
+    cut = NodePlan(
+        "cut", asks_at=10, job_until=100, daemon_is_broken=True, fails_at=20, fails_for=30
+    )
+    cluster = play(ClusterPlan((cut, NodePlan("other", asks_at=30)), deadline=200, is_calm=False))
+    assert any(line.endswith("slots: cut") for line in cluster.diary)
+    assert (cluster.broken, cluster.setup.slots) == ({}, {})
 
 
 async def _nothing(*_, **__):
