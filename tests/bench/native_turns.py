@@ -76,7 +76,10 @@ async def run(plane, program):
         of_idle = [what for _, user, what, _ in counted if user == f"system:node:{idle.name}"]
         plane.api.patch("/api/v1/nodes/holder/status", READY)
         spans = [await hand_over(plane, waiting) for _ in range(HAND_OVERS)]
-        resident = mebibytes(idle)
+        return report(plane, spans, quiet, of_idle, mebibytes(idle))
+
+
+def report(plane, spans, quiet, of_idle, resident):
     made = [list(requests(plane, *span)) for span in spans]
     cordons = (min(at for at, _, what, _ in each if what == "patch nodes") for each in made)
     starts = [at - freed_at for at, (freed_at, _) in zip(cordons, spans, strict=True)]
