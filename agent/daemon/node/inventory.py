@@ -45,7 +45,7 @@ class Inventory:
         while True:
             adapters = self.adapters
             self._replaced.clear()
-            chores = self._follow_pods(), self._keep_prepared(), adapters.client.keep_token_fresh()
+            chores = self._follow_pods(), self._keep_prepared(), self._keep_token_fresh()
             await first_done(self._replaced.wait(), self._keep_saved(), *chores)
             await adapters.close()
 
@@ -127,6 +127,10 @@ class Inventory:
                 self.node, self.problem = self.adapters.client.known_name, ""
                 self._api_warning.clear("Watching the node's pods again")
                 self._on_change()
+
+    async def _keep_token_fresh(self) -> None:
+        while await _problem_of(self.adapters.client.keep_token_fresh()):
+            await asyncio.sleep(LONGEST_PAUSE)
 
     async def _keep_saved(self) -> None:
         while True:

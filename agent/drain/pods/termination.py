@@ -46,14 +46,17 @@ async def _terminate(task: PodTermination, stop: StopMethod) -> None:
 
 
 async def _stop_and_release(task: PodTermination, stop: StopMethod) -> Stage:
-    drain, entry = task.drain, task.entry
+    drain, entry, stopped = task.drain, task.entry, False
+
+    async def run_stop() -> None:
+        nonlocal stopped
+        stopped = await stop(task)
+
     if entry.ended_at is None:
-        try:
-            async with asyncio.timeout_at(task.window.closes_at):
-                if not await stop(task):
-                    return Stage.DEFERRED_TO_IN_PLACE
-        except TimeoutError:
+        if not await until_deadline(task.window.closes_at, run_stop()):
             return _out_of_time(task)
+        if not stopped:
+            return Stage.DEFERRED_TO_IN_PLACE
         # At the window's end the runtime kills a pod, whatever is left of its grace.
         _record_end(drain, entry, task.pod, out_of_time=now() > task.window.kill_at - 0.2)
     if entry.outcome is not Outcome.UNKNOWN and not await unmount_volumes(task):
