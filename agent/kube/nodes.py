@@ -3,6 +3,7 @@
 from agent.core.errors import ApiRefusedError
 from agent.core.turns import NodeHealth
 from agent.kube.client import Client
+from agent.kube.cluster import Cluster
 from agent.kube.rights import read_if_allowed
 
 _PATH = "/api/v1/nodes"
@@ -18,15 +19,12 @@ class Nodes:
 
     async def health(self) -> dict[str, NodeHealth] | None:
         """Every Node's, or None if this node may not see them."""
-        table = await read_if_allowed(self._client, _PATH, _CELLS_ONLY, _TABLE)
-        return (
-            None
-            if table is None
-            else {
-                name: NodeHealth("Ready" in status.split(","), _is_control_plane(roles.split(",")))
-                for name, status, roles, *_ in (row["cells"] for row in table["rows"] or [])
-            }
-        )
+        if (table := await read_if_allowed(self._client, _PATH, _CELLS_ONLY, _TABLE)) is None:
+            return None
+        return {
+            name: NodeHealth("Ready" in status.split(","), _is_control_plane(roles.split(",")))
+            for name, status, roles, *_ in (row["cells"] for row in table["rows"] or [])
+        }
 
     async def is_deleted(self, name: str) -> bool:
         try:
@@ -37,8 +35,7 @@ class Nodes:
 
     async def own_place(self) -> tuple[str, bool]:
         """This node's zone, and whether it belongs to the control plane."""
-        node = await self._client.request("GET", f"{_PATH}/{await self._client.node_name()}")
-        labels = node["metadata"].get("labels", {})
+        labels = (await Cluster(self._client).node())["metadata"].get("labels", {})
         roles = [key.removeprefix("node-role.kubernetes.io/") for key in labels if "/" in key]
         roles.append(labels.get("kubernetes.io/role"))
         return labels.get("topology.kubernetes.io/zone", ""), _is_control_plane(roles)

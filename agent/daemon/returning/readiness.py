@@ -14,17 +14,17 @@ async def not_ready(
     if not watch.live:
         return ["the API server"]
 
-    async def is_ready(pod: Pod) -> bool:
+    async def status_is_fresh(pod: Pod) -> bool:
         # Just after a boot, the API server can still show what was true before it.
         running = {each.id for each in await adapters.runtime.running(pod)}
         reported = pod.status.container_ids.keys() or running
-        return pod.status.ready and not running.isdisjoint(reported)
+        return not running.isdisjoint(reported)
 
     try:
         if not await adapters.cluster.is_ready(boot_id):
             return ["the Node to be Ready"]
         pods = [pod for pod in watch.pods.values() if pod.keeps_running]
-        unready = [pod for pod in pods if not await is_ready(pod)]
+        unready = [pod for pod in pods if not (pod.status.ready and await status_is_fresh(pod))]
     except NodegraceError as error:
         return [f"an answer ({error.message})"]
     if before and not every_pod:

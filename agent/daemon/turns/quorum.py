@@ -9,41 +9,34 @@ from agent.etcd.client import LEASE_KEY, Etcd
 _MEND = "Mend that member or remove it from etcd, or reboot with --now."
 
 
-class Quorum:
-    """`find` gives None on a host with no member, and raises if it cannot tell how to ask one."""
+async def etcd_obstacles(
+    find: Callable[[], Etcd | None], node: str, lease_seconds: float = 0
+) -> list[Obstacle]:
+    """Raises RefusalError if etcd can never spare the member that `find` gives.
 
-    def __init__(self, find: Callable[[], Etcd | None]) -> None:
-        self._find = find
-
-    async def obstacles(self, node: str) -> list[Obstacle]:
-        """Changes nothing. Raises RefusalError if etcd can never spare the member."""
-        return await self._look(node, lease_seconds=0)
-
-    async def take_lease(self, node: str, seconds: float) -> list[Obstacle]:
-        """Two members that look at the same moment both see health, so only one gets the lease."""
-        return await self._look(node, seconds)
-
-    async def _look(self, node: str, lease_seconds: float) -> list[Obstacle]:
-        try:
-            if not (etcd := self._find()):
-                return []
-            voters = [member for member in await etcd.members() if member.votes]
-            others = [member for member in voters if not member.is_local]
-            if not others:
-                return []  # a lone member has no quorum to keep
-            if len(voters) == 2 and len(others) == 1:
-                hint = "Add a third member. Or reboot with --now, and accept the outage."
-                raise RefusalError("etcd has two members, and no quorum without this one", hint)
-            if sick := [member for member in others if member.problem]:
-                whats = (f"the etcd member {each.name} ({each.problem})" for each in sick)
-                return [Obstacle("etcd", what, _MEND) for what in sorted(whats)]
-            if lease_seconds and await etcd.take_lease(node, lease_seconds):
-                return []
-            holder = await etcd.lease_holder()
-        except EtcdError as error:
-            return [Obstacle("etcd", f"the etcd member on this host ({error.message})", _MEND)]
-        if not lease_seconds and holder in ("", node):
+    With `lease_seconds` it takes the lease too, since two members that look at the same moment
+    both see health. Without, it changes nothing.
+    """
+    try:
+        if not (etcd := find()):
             return []
-        remedy = f"If that node will not come back, run 'etcdctl del {LEASE_KEY}'."
-        what = f"the reboot of {holder or 'another node'}, which has an etcd member too"
-        return [Obstacle("etcd lease", what, remedy)]
+        voters = [member for member in await etcd.members() if member.votes]
+        others = [member for member in voters if not member.is_local]
+        if not others:
+            return []  # a lone member has no quorum to keep
+        if len(voters) == 2 and len(others) == 1:
+            hint = "Add a third member. Or reboot with --now, and accept the outage."
+            raise RefusalError("etcd has two members, and no quorum without this one", hint)
+        if sick := [member for member in others if member.problem]:
+            whats = (f"the etcd member {each.name} ({each.problem})" for each in sick)
+            return [Obstacle("etcd", what, _MEND) for what in sorted(whats)]
+        if lease_seconds and await etcd.take_lease(node, lease_seconds):
+            return []
+        holder = await etcd.lease_holder()
+    except EtcdError as error:
+        return [Obstacle("etcd", f"the etcd member on this host ({error.message})", _MEND)]
+    if not lease_seconds and holder in ("", node):
+        return []
+    remedy = f"If that node will not come back, run 'etcdctl del {LEASE_KEY}'."
+    what = f"the reboot of {holder or 'another node'}, which has an etcd member too"
+    return [Obstacle("etcd lease", what, remedy)]

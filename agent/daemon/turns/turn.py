@@ -14,7 +14,7 @@ from agent.daemon.node.adapters import Adapters
 from agent.daemon.requests.obstacles import Refusals, budgets_of_a_lone_node, held_pods
 from agent.daemon.services import HostServices
 from agent.daemon.turns.other_nodes import LOOK_EVERY, OtherNodes
-from agent.daemon.turns.quorum import Quorum
+from agent.daemon.turns.quorum import etcd_obstacles
 from agent.system.waiting import now
 
 ASK_EVERY = 5.0  # hooks and etcd, for as long as they object
@@ -89,7 +89,7 @@ class Turn:
         found = await self._host.hooks.objections(self._intent, self._settings.hook_timeout)
         if self._takes_turns:
             node = await self._adapters().client.node_name()
-            found += await self._quorum(pods).obstacles(node)
+            found += await etcd_obstacles(lambda: self._adapters().etcd(pods), node)
         return found + await self._budgets_of_a_lone_node(pods)
 
     async def _budgets_of_a_lone_node(self, pods: Collection[Pod]) -> list[Obstacle]:
@@ -107,9 +107,6 @@ class Turn:
     async def _take_lease(self, pods: Collection[Pod], seconds: float) -> list[Obstacle]:
         self._may_have_lease = True
         node, lasts = self._adapters().client.known_name, seconds + self._settings.wanted + RECOVERY
-        if found := await self._quorum(pods).take_lease(node, lasts):
+        if found := await etcd_obstacles(lambda: self._adapters().etcd(pods), node, lasts):
             self._objections, self._asked_at = found, now()
         return found
-
-    def _quorum(self, pods: Collection[Pod]) -> Quorum:
-        return Quorum(lambda: self._adapters().etcd(pods))
