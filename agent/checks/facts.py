@@ -28,11 +28,14 @@ from agent.kube.credentials import Credentials
 from agent.kube.inspection import (
     NodeDetails,
     PodDetails,
+    Serving,
     SetUp,
     dry_run_requests,
     inspect_node,
     inspect_pods,
+    inspect_serving,
     inspect_set_up,
+    served_only_here,
 )
 from agent.runtime.cri import Cri
 
@@ -75,6 +78,8 @@ class Facts:
     node: NodeDetails | NodegraceError = _NO_KUBECONFIG
     dry_runs: dict[str, ApiError | None] | NodegraceError = _NO_KUBECONFIG
     set_up: SetUp | NodegraceError = _NO_KUBECONFIG
+    serving: Serving | NodegraceError = _NO_KUBECONFIG
+    lone: set[str] | NodegraceError = _NO_KUBECONFIG  # the Services with no ready pod elsewhere
     timer_is_on: bool = False
     etcd: list[EtcdMember] | NodegraceError | None = _NO_KUBECONFIG  # None if no member runs here
 
@@ -115,7 +120,7 @@ async def _ask_the_cluster(facts: Facts, client: Client) -> None:
     if isinstance(pods, ApiError):
         facts.api_failure, pods = pods, _NO_API
     if isinstance(pods, NodegraceError):
-        facts.pods = facts.node = facts.dry_runs = facts.set_up = pods
+        facts.pods = facts.node = facts.dry_runs = facts.set_up = facts.serving = pods
     else:
         facts.pods = pods
         facts.node = await _result_or_error(inspect_node(client))
@@ -123,6 +128,9 @@ async def _ask_the_cluster(facts: Facts, client: Client) -> None:
         facts.dry_runs = await _result_or_error(
             dry_run_requests(client, facts.settings, [each.pod for each in pods])
         )
+        facts.serving = await _result_or_error(inspect_serving(client, [each.pod for each in pods]))
+        if isinstance(facts.serving, Serving):
+            facts.lone = await _result_or_error(served_only_here(client, facts.serving.services))
     facts.address = client.address
     facts.route_failure = await why_unreachable(client.address)
 

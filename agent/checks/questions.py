@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agent.checks import cluster, holding, host, kubelet, next_boot, pods, reach, taints
+from agent.checks import cluster, holding, host, kubelet, next_boot, pods, reach, requests, taints
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
@@ -45,5 +45,9 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "alpha-taints": taints.old_taints,
     },
     "Will the kubelet come back after a reboot?": COMING_BACK,
-    "Would a planned reboot leave the cluster up?": {"setup": cluster.set_up, "etcd": cluster.etcd},
+    "Would a planned reboot leave the cluster up?": {
+        "setup": cluster.set_up,
+        "etcd": cluster.etcd,
+        "lone-replicas": requests.lone_replicas,
+    },
 }

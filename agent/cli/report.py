@@ -100,6 +100,8 @@ def as_json(record: Record, boot_id: str) -> dict[str, object]:
                 "budgetOverridden": bool(pod.overridden),
                 "note": pod.note,
                 "services": pod.services,
+                "cover": pod.cover,
+                "coverReason": pod.cover_reason,
                 "replacement": pod.replacement,
                 "replacementSeconds": pod.replacement and round(pod.replacement_seconds, 3),
             }

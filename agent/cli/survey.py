@@ -1,21 +1,24 @@
 """Look at the live node once, for `plan`."""
 
 import contextlib
+from collections.abc import Sequence
 
 from agent.cli.output import note
+from agent.core.cover import NO_GRANT, Means
 from agent.core.errors import ApiError, ContainerError, HostError
 from agent.core.plan import Plan, make_plan
 from agent.core.pods import Pod, join_pod_lists, with_api_relay
-from agent.core.services import Service, can_overlap
+from agent.core.services import Service
 from agent.core.settings import Settings
 from agent.daemon.node.adapters import visit
 from agent.daemon.services import HostServices
 from agent.host.paths import Paths
+from agent.kube.inspection import Serving, inspect_serving
 from agent.kube.watch import list_pods
 
 
-async def survey(paths: Paths, settings: Settings) -> tuple[Plan, list[Service]]:
-    """The plan of a shutdown now, and the Services that an evicted pod could go on serving."""
+async def survey(paths: Paths, settings: Settings) -> tuple[Plan, Sequence[Service], Means]:
+    """The plan of a shutdown now, the Services of its pods, and what can be done for those."""
     host, limit, failure = HostServices(paths), None, None
     pods, sandboxes = list[Pod](), list[Pod]()
     async with visit(host, settings) as adapters:
@@ -35,11 +38,12 @@ async def survey(paths: Paths, settings: Settings) -> tuple[Plan, list[Service]]
                 hint = f"{failure.hint} Away from a node, give a dump with --pods."
                 raise ApiError(both, hint.strip()) from error
         pods = with_api_relay(join_pod_lists(pods, sandboxes), adapters.api_relay(pods))
-        services: list[Service] = []
+        serving = Serving([], NO_GRANT)
         if failure:
             note(f"using the saved list and the runtime's: {failure}")
-        elif adapters.kubelet.can_pause():
-            with contextlib.suppress(ApiError):  # a drain would then go without them too
-                for namespace in {pod.namespace for pod in pods if can_overlap(pod)}:
-                    services += await adapters.cluster.services(namespace)
-        return make_plan(pods, settings, limit), services
+        else:
+            try:
+                serving = await inspect_serving(adapters.client, pods)
+            except ApiError as error:
+                note(f"cannot tell which pods serve requests: {error}")
+        return make_plan(pods, settings, limit), serving.services, adapters.means(serving.no_move)

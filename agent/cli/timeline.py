@@ -6,7 +6,8 @@ import shutil
 from rich.text import Text
 
 from agent.cli.output import print_table, say, text
-from agent.core.record import Outcome, PodEntry, Record, Replacement
+from agent.core.cover import Cover
+from agent.core.record import Outcome, PodEntry, Record
 from agent.core.text import seconds
 
 _STYLES = {Outcome.EXITED: "green", Outcome.KILLED: "red", Outcome.UNKNOWN: "yellow"}
@@ -43,12 +44,10 @@ def print_timeline(record: Record) -> None:
 
 
 def _print_replacements(record: Record) -> None:
-    if covered := [pod for pod in record.pods.values() if pod.services]:
-        say("Replacements, before each pod's signal:")
-    for pod in covered:
-        told = pod.replacement and pod.replacement.describe(seconds(pod.replacement_seconds))
-        style = "" if pod.replacement is Replacement.READY else "yellow"
-        say(f"  {pod.ref}: {told or 'not waited for'}", style)
+    if serving := [pod for pod in record.pods.values() if pod.cover]:
+        say("Pods that served requests:")
+    for pod in serving:
+        say(f"  {pod.ref}: {pod.describe_cover()}", "" if pod.cover is Cover.MOVED else "yellow")
 
 
 def _print_trouble(record: Record) -> None:

@@ -104,12 +104,12 @@ def make_plan(
             to_evict.add(pod.uid)
         groups[place].append(pod)
 
-    kept, floors = settings.kept_graces, {}
+    keeps, kept, floors = settings.keep_graces, settings.kept_graces, {}
     for place in sorted(groups):
         # A pod that a planned reboot did not allow for must not take time from those that it did.
         if owed := [pod for pod in groups[place] if not kept or pod.local_uid in kept]:
-            floors[place] = _time_to_cut_nothing(owed) if kept else _floor(place, owed, to_evict)
-    guarantees = _guarantees(floors, floors_share=1 if kept else 0.5)
+            floors[place] = _time_to_cut_nothing(owed) if keeps else _floor(place, owed, to_evict)
+    guarantees = _guarantees(floors, floors_share=1 if keeps else 0.5)
     steps = tuple(
         Step(
             title=_title(place),
@@ -174,7 +174,7 @@ def settings_that_cut_nothing(pods: Iterable[Pod], settings: Settings) -> Settin
         needs[step.band] += _time_to_cut_nothing(step.pods) * (2 if shared else 1)
     longer = (replace(band, seconds=max(band.seconds, need)) for band, need in needs.items())
     kept = frozenset(pod.local_uid for step in steps for pod in step.pods)
-    return replace(settings, bands=tuple(longer), kept_graces=kept)
+    return replace(settings, bands=tuple(longer), keep_graces=True, kept_graces=kept)
 
 
 def band_of(pod: Pod, bands: Sequence[Band]) -> Band:

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field, replace
 CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
 HOLD_ANNOTATION = "nodegrace.io/hold"
+OVERLAP_ANNOTATION = "nodegrace.io/overlap"
+HASH_LABEL = "pod-template-hash"  # a pod without it is let go by its Deployment's ReplicaSet
+MOVE_MARK = "nodegrace.io/moving"  # an annotation that holds that label's value
+MOVER = "nodegrace:mover"  # the user who may change that label
 
 _ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController", "Job")
 _NEVER_REPLACE = (None, "DaemonSet", "Node", "Pod")
@@ -34,6 +38,8 @@ class PodStatus:
     ready: bool = False
     container_ids: dict[str, str] = field(default_factory=dict)  # ID to name
     address: str = ""
+    moving: bool = False  # it bears the mark of a move
+    released: bool = False  # it bears the mark, and has no owner
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,10 @@ class Pod:
     owner_uid: str | None = None  # of the pod that owns it, if one does
     controller_name: str = ""
     let_go: bool = False  # it says that a planned reboot need not wait for it
+    template_hash: str = ""  # empty unless a Deployment made it
+    forbids_overlap: bool = False
+    only_inline_volumes: bool = False  # the volumes that make it `persistent` end with it
+    writes_to_host: bool = False
 
     @property
     def ref(self) -> str:
@@ -98,6 +108,10 @@ class Pod:
         """Whether it may be here for this node's sake. An operator can place one on each node."""
         operated = self.controller not in (*_ALWAYS_REPLACE, "Pod") and self.restarts
         return self.static or self.pinned or operated or self.controller in (None, "DaemonSet")
+
+    def count_siblings(self, names: Iterable[str]) -> int:
+        """Count the pods of its ReplicaSet, whose names differ only in the last five letters."""
+        return sum(name[:-5] == self.name[:-5] for name in names)
 
     @property
     def migrates(self) -> bool:

@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from agent.core.baseline import Baseline
+from agent.core.cover import Cover
 from agent.core.modes import POLICIES, Hold, Intent, Mode, Policy, Then, Trigger, mode_of
 from agent.core.phases import NEXT_PHASES, Phase
 from agent.core.plan import Method
 from agent.core.roles import Role
 from agent.core.settings import Settings
-from agent.core.text import some_of
+from agent.core.text import seconds, some_of
 
 EARLIER_DRAIN = "the drain before this one"
 PRESUMED = "presumed, since the runtime did not say how it ended"
@@ -92,6 +93,7 @@ class DrainState:
     others_hold: Hold = Hold.NONE  # the cordon that other requests want once this one has ended
     fallback: Trigger | None = None  # a less urgent request that this drain serves too
     baseline: Baseline | None = None  # noted before the first pod is touched
+    pause_ends_at: float | None = None  # the kubelet's watchdog allows the pause no longer
 
     def __post_init__(self) -> None:
         mode_of(self.trigger, self.stops_all_pods, self.intent)  # refuses a mix that fits no mode
@@ -184,6 +186,12 @@ class PodEntry:
     # through the runtime, which sends a container its stop signal only once.
     may_be_signalled: bool = False
     services: list[str] = field(default_factory=list)  # those that it is to serve until replaced
+    list_unready: list[str] = field(default_factory=list)  # those of them that hide readiness
+    taken_out_at: float | None = None  # when it left its ReplicaSet
+    wanted: int = 0  # the ready siblings elsewhere that its move waits for; 0 if it is not out
+    moved: bool = False  # they were there before its eviction
+    unmoved: str = ""  # why not
+    uncovered: str = ""  # why requests could fail, if `replacement` does not say it
     evicted_at: float | None = None  # when the wait for its replacement began
     replacement: Replacement | None = None
     replacement_seconds: float = 0
@@ -208,6 +216,29 @@ class PodEntry:
             self.remark,
         )
         return "; ".join(fact for fact in facts if fact)
+
+    @property
+    def cover(self) -> Cover | None:
+        """None if it served no requests, or has not been told to stop."""
+        if not (self.services or self.uncovered) or not (self.replacement or self.began_at):
+            return None
+        if self.uncovered or self.replacement is not Replacement.READY:
+            return Cover.NOT_COVERED
+        return Cover.MOVED if self.moved else Cover.KEPT_RUNNING
+
+    @property
+    def cover_reason(self) -> str:
+        if self.cover is not Cover.NOT_COVERED:
+            return self.unmoved if self.cover else ""
+        took = seconds(self.replacement_seconds)
+        waited = self.replacement.describe(took) if self.replacement else "it was not waited for"
+        return self.uncovered or waited
+
+    def describe_cover(self) -> str:
+        told = self.cover.describe(self.cover_reason) if self.cover else ""
+        if self.replacement is Replacement.READY:
+            return f"{told}; {self.replacement.describe(seconds(self.replacement_seconds))}"
+        return told
 
     @property
     def went_well(self) -> bool:
@@ -256,6 +287,8 @@ class Record:
         summary = ", ".join(parts) or "no pods"
         if overridden := [pod.ref for pod in self.pods.values() if pod.overridden]:
             summary += f"; disruption budget overridden for {some_of(overridden)}"
+        if uncovered := [pod.ref for pod in self.pods.values() if pod.cover is Cover.NOT_COVERED]:
+            summary += f"; requests may have failed for {some_of(uncovered)}"
         return summary
 
     def shorten(self, deadline_at: float, now: float) -> None:
@@ -289,12 +322,14 @@ class Record:
                     fresh.in_place_at = None
                     if old.phase is Phase.DRAINED and not pod.deleted:
                         fresh.began_at = None  # its time ran out, perhaps before any signal
+                    if pod.wanted and not (pod.deleted or pod.moved):
+                        fresh.taken_out_at, fresh.unmoved = state.started_at, ""
                     if pod.evicted_at and not pod.replacement:
                         # The kubelet goes on now and signals it, so a second wait would be idle.
                         fresh.replacement = Replacement.UNKNOWN
                         fresh.replacement_seconds = state.started_at - pod.evicted_at
                     new.pods[uid] = fresh
-            elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.services:
+            elif pod.outcome is Outcome.KILLED or pod.volumes or pod.note or pod.cover:
                 new.steps = [StepEntry(EARLIER_DRAIN, state.started_at, state.started_at)]
                 new.pods[uid] = kept
         return new

@@ -1,6 +1,5 @@
-"""Services, and which of the node's pods can keep serving one until another pod takes over."""
+"""Services, and their pods as a node can see them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent.core.pods import Pod
@@ -11,36 +10,31 @@ class Service:
     namespace: str
     name: str
     selector: dict[str, str]
-    proxied: bool = True  # False: it is headless or an alias, so no proxy routes its requests
+    headless: bool = False  # kube-proxy routes nothing for it, though an ingress can
+    lists_unready: bool = False  # its Endpoints call every pod ready
+    local_traffic: bool = False  # a balancer sends only to nodes that pass its health check
+
+    @property
+    def ref(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
     def selects(self, pod: Pod) -> bool:
         matches = bool(self.selector) and self.selector.items() <= pod.labels.items()
         return matches and self.namespace == pod.namespace
 
-    def routes_to(self, pod: Pod) -> bool:
-        return self.proxied and self.selects(pod)
-
 
 @dataclass(frozen=True)
 class Endpoints:
-    """A Service's pods, as they look from this node."""
-
     ready_here: frozenset[str] = frozenset()  # UIDs
     ready_elsewhere: int = 0
     any_elsewhere: bool = False  # ready or not
+    ready_names: frozenset[str] = frozenset()  # of those elsewhere
+    unready_names: frozenset[str] = frozenset()
 
 
-def can_overlap(pod: Pod) -> bool:
-    """Whether the pod may go on running beside its replacement.
+@dataclass(frozen=True)
+class Scale:
+    """A ReplicaSet's numbers of pods. Both are 0 if it has been deleted."""
 
-    A volume has to be free first, and a Job's work must not be done twice over.
-    """
-    return pod.replaceable and pod.controller != "Job" and not pod.persistent
-
-
-def covered_services(pod: Pod, services: Iterable[Service]) -> list[str]:
-    """The Services that an evicted pod keeps serving until each has a pod on another node."""
-    serving = pod.status.ready and not pod.status.terminating
-    if not (serving and can_overlap(pod)):
-        return []
-    return sorted(service.name for service in services if service.routes_to(pod))
+    wanted: int = 0
+    made: int = 0

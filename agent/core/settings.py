@@ -54,7 +54,8 @@ class Settings:
     trusted_namespaces: frozenset[str] = frozenset({"kube-system"})
     rules: tuple[Rule, ...] = ()
     replacement_wait: float = 30
-    kept_graces: frozenset[str] = frozenset()  # the pods, by UID, that a planned reboot allowed for
+    keep_graces: bool = False  # for a planned reboot's shutdown: each step is guaranteed its own
+    kept_graces: frozenset[str] = frozenset()  # the UIDs that it allowed for; empty for every pod
     max_unavailable: int | None = None
     notices: dict[str, str] = field(default_factory=dict, hash=False)  # each cloud's endpoint
 

@@ -21,6 +21,7 @@ from agent.daemon.node.inventory import Inventory
 from agent.daemon.node.leftovers import clear_leftovers
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
+from agent.daemon.returning.moves import LeftMoves
 from agent.daemon.returning.way_back import WayBack, return_without_daemon
 from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
@@ -73,7 +74,8 @@ class Daemon:
         self._reloaded = asyncio.Event()
         self._watcher = ShutdownWatcher(host, lock, self)
         self._inventory = inventory = Inventory(host, keeper.current, self.on_change)
-        self._way_back = way_back = WayBack(host, lambda: inventory.adapters)
+        self._moves = LeftMoves(inventory, host.background, self._may_be_moving)
+        self._way_back = way_back = WayBack(host, lambda: inventory.adapters, self._moves.end)
         self._turns = TurnKeeper(inventory, way_back, host.boot_id, self.on_change)
         parts = Parts(host, keeper, self._watcher, inventory, way_back, self._turns, self.on_change)
         self._parts, self._coordinator = parts, DrainCoordinator(parts)
@@ -89,6 +91,10 @@ class Daemon:
         base = not_running(self.settings, self._cgroup_version, self._keeper.problem)
         base = replace(base, reboot_required=is_flagged(self._host.paths))
         return describe(base, self._parts, self._coordinator)
+
+    def _may_be_moving(self) -> bool:
+        drain = self._coordinator.active
+        return bool(drain and (drain.stops_all_pods or drain.is_unfinished))
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -240,6 +246,7 @@ class Daemon:
 
     def on_change(self) -> None:
         """Publish the status. The lock's periodic review calls this, so a reboot flag shows too."""
+        self._moves.review()
         status, last = self.status(), self._coordinator.last
         self._notifier.send(f"STATUS={status.summary}")
         publish_metrics(self._host, self._keeper.current.metrics_file, status, last)

@@ -38,7 +38,7 @@ class Drain:
         self.state = record.state
         self.scale = min(1, self.state.plan_limit / settings.wanted)
         self.api = ApiAccess(ports, self.state.plan_limit)
-        self.replacements = Replacements(self.api, ports.cluster)
+        self.replacements = Replacements(self.api, ports)
         self.pause = KubeletPause(kubelet, ports.progress, record)
         self.background = BackgroundTasks()
         self.step_message = ""  # the last step that the log announced
@@ -106,6 +106,10 @@ class PodTermination:
     def is_going(self) -> bool:
         """Whether the API server shows it as deleted, or as ended by itself."""
         return not (pod := self.current()) or pod.status.terminating or pod.status.finished
+
+    async def seen_going(self) -> None:
+        while not self.is_going():
+            await self.drain.ports.watch.changed(self.pod.uid)
 
     def route_through_runtime(self) -> None:
         """From now on the runtime may signal it, so the agent must not do so directly."""

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
+import math
 from collections.abc import Iterable
 
+from agent.core.cover import SHORTEST_MOVE
 from agent.core.errors import HostError
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import Record
@@ -13,6 +16,7 @@ from agent.system.waiting import now, until_deadline
 
 LOOK_EVERY = 0.25  # a restarted kubelet takes seconds before it touches a container
 PAUSE_WAIT = 0.5
+BETWEEN_PAUSES = 2.0  # for a kubelet to feed its watchdog
 
 
 class KubeletOwner:
@@ -32,11 +36,13 @@ class KubeletOwner:
         return state == "active" or (state is None and not self._record.state.restart_kubelet)
 
     def can_pause(self) -> bool:
-        return self._kubelet.can_pause()
+        return self._kubelet.can_pause() and self._kubelet.longest_pause() >= SHORTEST_MOVE
 
     async def pause(self) -> bool:
         """Return whether the kubelet is now paused. If not, the caller must call `end_pause`."""
-        self._record.state.restart_kubelet = True
+        state, longest = self._record.state, self._kubelet.longest_pause()
+        state.restart_kubelet = True
+        state.pause_ends_at = now() + longest if longest < math.inf else None
         self._progress.note(self._record)
         with contextlib.suppress(HostError):
             self._kubelet.pause()
@@ -117,6 +123,7 @@ class KubeletPause:
         self._drain_task = asyncio.current_task()
         self._holders: set[str] = set()
         self._changing = asyncio.Lock()
+        self._next_at = -math.inf
         self.over = asyncio.Event()
         if not self.active:
             self.over.set()
@@ -125,12 +132,30 @@ class KubeletPause:
     def active(self) -> bool:
         return self._record.state.phase is Phase.MOVING
 
+    @functools.cached_property
+    def is_possible(self) -> bool:
+        return self.active or self._kubelet.can_pause()
+
+    @property
+    def ends_at(self) -> float:
+        return (self.active and self._record.state.pause_ends_at) or math.inf
+
+    async def end_before_watchdog(self) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            await asyncio.sleep(min(1, self.ends_at - now()))
+            if now() >= self.ends_at:
+                self.end()
+                await asyncio.sleep(1)
+
     def is_held_by(self, holder: str) -> bool:
         return self.active and holder in self._holders
 
     async def hold(self, holders: Iterable[str]) -> bool:
-        """Pause the kubelet until these pods release it. Return whether it is now paused."""
+        """Pause the kubelet until these pods release it. Return whether they now hold a pause."""
         async with self._changing:
+            if now() < self._next_at or self.ends_at - now() < SHORTEST_MOVE - 1:
+                return False
             self._holders.update(holders)
             if not self.active and self._holders and self._kubelet.can_pause():
                 self.over.clear()
@@ -148,6 +173,7 @@ class KubeletPause:
 
     def end(self) -> None:
         if self.active and not (self._drain_task and self._drain_task.cancelling()):
+            self._next_at = now() + BETWEEN_PAUSES if self.ends_at < math.inf else -math.inf
             self._kubelet.end_pause()
             self._holders.clear()
             self.over.set()

@@ -5,27 +5,27 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
-from agent.core.modes import Then, Trigger
+from agent.core.modes import Then
 from agent.core.phases import Phase
 from agent.core.plan import Step
 from agent.core.record import Result
 from agent.core.text import seconds
-from agent.drain.api import resend
+from agent.drain.announce import CORDON_WAIT, announce_end, mark_node
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.kubelet import KubeletOwner
 from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.pods.evict import evict_and_stop_in_place, evict_through_kubelet
 from agent.drain.pods.release import remove_evicted_object, wait_for_kubelet_reports
 from agent.drain.pods.termination import close_vanished, confirm_presumed, terminate_all
+from agent.drain.replacements.choosing import look_ahead, note_uncovered, prepare_replacements
 from agent.drain.replacements.siblings import in_rounds, wait_for_siblings
-from agent.drain.replacements.waiting import find_services, pause_for_movers
+from agent.drain.replacements.waiting import pause_for_step
 from agent.drain.steps.accounting import account_for_arrivals, account_for_every_pod
 from agent.drain.steps.last_calls import finish_before_freeze, finish_before_step
 from agent.drain.steps.pending import PendingSteps, running_step
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, until_deadline
 
-CORDON_WAIT = 5.0
 LEASE_EVERY = 5.0
 _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace period down
 
@@ -33,7 +33,8 @@ _NEGLIGIBLE = 0.1  # looking for hooks and finding none must not round a grace p
 async def run_drain(drain: Drain, kubelet: KubeletOwner) -> None:
     """Runs a drain, or resumes it in the phase that it had reached. It ends before the deadline."""
     async with contextlib.aclosing(drain):
-        await first_done(_Phases(drain, kubelet).run_all(), _keep_node_ready(drain))
+        chores = _keep_node_ready(drain), drain.pause.end_before_watchdog()
+        await first_done(_Phases(drain, kubelet).run_all(), *chores)
 
 
 async def _keep_node_ready(drain: Drain) -> None:
@@ -49,10 +50,9 @@ class _Phases:
         self._drain, self._state, self._kubelet = drain, drain.state, kubelet
         self._pending = PendingSteps(drain)
         self._out_of_time = False
-        self._cordoning = self._mark_node()
+        self._cordoning = mark_node(drain)
         confirm_presumed(drain)
-        if drain.settings.evict and drain.settings.replacement_wait:
-            drain.replacements.look_up(self._pending.pods)
+        look_ahead(drain, self._pending.pods)
         if drain.pause.active:
             # The process before this one died in a pause, perhaps with a crowd half evicted.
             for entry in drain.record.pods.values():
@@ -120,6 +120,7 @@ class _Phases:
         if self._out_of_time:
             log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
         await account_for_every_pod(drain, self._pending, out_of_time=self._out_of_time)
+        note_uncovered(drain, self._pending.pods)
         # With no list of pods from anywhere, an empty record does not show an empty node.
         listed = drain.ports.watch.live or self._pending.runtime_answered
         blind = state.stops_all_pods and not (record.pods or listed)
@@ -136,34 +137,11 @@ class _Phases:
         state.result, state.ended_at = Result.INTERRUPTED if blind else Result.COMPLETED, now()
         summary = f"Drain finished in {seconds(record.seconds)}: {record.summary()}"
         log.info(summary, kind=Kind.DRAIN_FINISHED, seconds=round(record.seconds, 3))
-        drain.post_event("DrainFinished", summary, warning=not record.went_well)
+        announce_end(drain, summary)
         state.enter(Phase.DRAINED)
         drain.ports.progress.checkpoint(record)
         await drain.api.flush(timetable.release_at)
         drain.api.warn_of_unsent()
-
-    def _mark_node(self) -> asyncio.Task[object]:
-        """Cordon the node in any phase, since an earlier process may have died before it could."""
-        drain, cluster, settings = self._drain, self._drain.ports.cluster, self._drain.settings
-        state = self._state
-        why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
-        if reason := state.intent.reason:
-            why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
-        first_time, exclude = not state.pre_hooks_started, settings.exclude_from_load_balancers
-
-        def after_cordon(cordoning: asyncio.Task[object]) -> None:
-            if not cordoning.cancelled():
-                drain.api.update("set the node's condition", lambda: cluster.set_condition(why))
-                if first_time:
-                    drain.post_event("DrainStarted", why)
-
-        async def cordon() -> None:
-            stay = state.intent.stay_cordoned
-            await cluster.cordon(unschedulable=settings.evict, exclude=exclude, stay=stay)
-
-        cordoning = drain.api.update("cordon the node", lambda: resend(cordon, CORDON_WAIT * 0.9))
-        cordoning.add_done_callback(after_cordon)
-        return cordoning
 
     async def _run_hooks_and_settle(self) -> None:
         """Hooks and load balancers share at most half of the first step's guarantee."""
@@ -183,7 +161,7 @@ class _Phases:
     async def _evict_step(self, tasks: list[PodTermination], later: Sequence[Step]) -> None:
         drain, window = self._drain, tasks[0].window
         last = len(self._pending.evicting_steps()) == 1
-        await find_services(drain, tasks)
+        await prepare_replacements(drain, tasks)
         crowd = pick_crowd(drain, tasks) if last else []
         if not (crowd and self._kubelet.can_pause()):
             for together in in_rounds(tasks):
@@ -209,7 +187,7 @@ class _Phases:
                 await self._evict_through_kubelet(crowd)
 
     async def _evict_through_kubelet(self, tasks: Sequence[PodTermination]) -> None:
-        await pause_for_movers(self._drain, tasks)
+        await pause_for_step(self._drain, tasks)
         await terminate_all(tasks, evict_through_kubelet)
 
     async def _until_kubelet_is_useless(self) -> None:
@@ -235,5 +213,5 @@ class _Phases:
                 return
             await finish_before_step(drain, pending, steps)
             with running_step(drain, pending.timetable, steps[0], steps[1:]) as tasks:
-                await find_services(drain, tasks)
+                await prepare_replacements(drain, tasks)
                 await terminate_all(tasks, evict_and_stop_in_place)

@@ -93,8 +93,10 @@ class Client:
         body: object = None,
         query: Mapping[str, str] | None = None,
         accept: str = JSON,
+        as_user: str = "",
     ) -> Any:
-        options: Any = {"params": query, "json": body, "timeout": REQUEST, "accept": accept}
+        options: Any = {"params": query, "json": body, "timeout": REQUEST}
+        options |= {"accept": accept, "as_user": as_user}
         async with self._slots:
             async with self._one_at_a_time:
                 # Yield between requests, so that the first of a burst is sent before all are built.
@@ -126,13 +128,15 @@ class Client:
                         yield json.loads(line)
 
     async def _open(
-        self, method: str, path: str, accept: str = JSON, **options: Any
+        self, method: str, path: str, accept: str = JSON, as_user: str = "", **options: Any
     ) -> aiohttp.ClientResponse:
         """Send a request with the kubelet's credentials. The `options` are aiohttp's."""
         credentials = await self.credentials()
         # The name before the slash also becomes the manager of the fields that we write.
         headers = {"User-Agent": f"nodegrace/{__version__}", "Accept": accept}
         headers["Content-Type"] = PATCH if method == "PATCH" else JSON
+        if as_user:
+            headers["Impersonate-User"] = as_user
         if credentials.token:
             headers["Authorization"] = f"Bearer {credentials.token}"
         self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())

@@ -13,7 +13,7 @@ from agent.core.modes import Hold
 from agent.core.pods import Pod
 from agent.core.services import Endpoints, Service
 from agent.kube.client import IN_FLIGHT, Client
-from agent.kube.podjson import parse_service
+from agent.kube.podjson import parse_endpoints, parse_service
 from agent.kube.watch import list_all
 
 CONDITION = "GracefulNodeShutdownInProgress"
@@ -27,6 +27,7 @@ _MARKS = {CORDON_MARK, EXCLUSION_MARK, STAY_MARK}
 _CONFLICT = 409
 _TRIES = 5
 _SURVEYED = 32  # Services in each namespace
+_SERVICE_PAGE = "500"  # a shutdown waits for the whole list
 _GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the connection that is open
 # A webhook or an admission policy chooses its own status, so only the message shows its denial.
 _DENIAL = re.compile(r"admission webhook .* denied the request|AdmissionPolicy .* denied request")
@@ -57,28 +58,13 @@ class Cluster:
 
     async def services(self, namespace: str) -> list[Service]:
         path = f"/api/v1/namespaces/{namespace}/services"
-        return (await list_all(self._client, path, parse_service))[0]
+        return (await list_all(self._client, path, parse_service, limit=_SERVICE_PAGE))[0]
 
     async def endpoints(self, namespace: str, name: str) -> Endpoints:
         """Read the Endpoints object, since a node may neither watch it nor read EndpointSlices."""
         path = f"/api/v1/namespaces/{namespace}/endpoints/{name}"
-        subsets = (await self._client.request("GET", path)).get("subsets") or []
-        node = await self._client.node_name()
-        ready, unready = (
-            [address for subset in subsets for address in subset.get(key) or []]
-            for key in ("addresses", "notReadyAddresses")
-        )
-        return Endpoints(
-            ready_here=frozenset(
-                each.get("targetRef", {}).get("uid")
-                for each in ready
-                if each.get("nodeName") == node
-            ),
-            ready_elsewhere=len(
-                {each["ip"] for each in ready if each.get("nodeName", node) != node}
-            ),
-            any_elsewhere=any(each.get("nodeName", node) != node for each in ready + unready),
-        )
+        found = await self._client.request("GET", path)
+        return parse_endpoints(found, await self._client.node_name())
 
     async def shows_another_node(self, namespaces: Iterable[str]) -> bool:
         """Whether a Service has a pod elsewhere, which is the only sign that needs no set-up."""

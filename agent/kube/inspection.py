@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agent.core.errors import ApiError, EvictionRefusedError
+from agent.core.cover import NO_GRANT, NOWHERE, services_of
+from agent.core.errors import ApiError, EvictionRefusedError, suppress_status
 from agent.core.pods import Pod
+from agent.core.services import Service
 from agent.core.settings import Settings
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
+from agent.kube.mover import Mover
 from agent.kube.nodes import Nodes
 from agent.kube.podjson import parse_pod
 from agent.kube.slots import Slots
@@ -48,6 +51,34 @@ class SetUp:
     has_lock: bool
     policy: dict[str, str] | None = None
     sees_nodes: bool = False
+
+
+@dataclass(frozen=True)
+class Serving:
+    services: Sequence[Service]  # those that select a ready pod of the node
+    no_move: str  # why the cluster allows no move, if it allows none
+
+
+async def inspect_serving(client: Client, pods: Collection[Pod]) -> Serving:
+    ready, mover = [pod for pod in pods if pod.status.ready], Mover(client)
+    lists = await asyncio.gather(*map(Cluster(client).services, {pod.namespace for pod in ready}))
+    services = {s.ref: s for pod in ready for some in lists for s in services_of(pod, some)}
+    no_move = "" if await mover.is_allowed() else NO_GRANT
+    return Serving([*services.values()], no_move if await mover.has_somewhere_to_go() else NOWHERE)
+
+
+async def served_only_here(client: Client, services: Sequence[Service]) -> set[str]:
+    lone = set()
+
+    async def read(service: Service) -> None:
+        with suppress_status(404):
+            if not (
+                await Cluster(client).endpoints(service.namespace, service.name)
+            ).ready_elsewhere:
+                lone.add(service.ref)
+
+    await asyncio.gather(*map(read, services))
+    return lone
 
 
 async def inspect_set_up(client: Client) -> SetUp:

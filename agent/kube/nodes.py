@@ -26,6 +26,14 @@ class Nodes:
             for name, status, roles, *_ in (row["cells"] for row in table["rows"] or [])
         }
 
+    async def another_takes_pods(self) -> bool:
+        """True also if this node may not see the others."""
+        query = {**_CELLS_ONLY, "fieldSelector": "spec.unschedulable=false", "limit": "2"}
+        if (table := await read_if_allowed(self._client, _PATH, query, _TABLE)) is None:
+            return True
+        own = await self._client.node_name()
+        return any(row["cells"][0] != own for row in table["rows"] or [])
+
     async def is_deleted(self, name: str) -> bool:
         try:
             await self._client.request("GET", f"{_PATH}/{name}", query=_CELLS_ONLY, accept=_TABLE)

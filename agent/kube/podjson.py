@@ -9,13 +9,16 @@ from agent.core.documents import MisleadingNumber
 from agent.core.errors import InputError
 from agent.core.pods import (
     CRITICAL_PRIORITY,
+    HASH_LABEL,
     HOLD_ANNOTATION,
+    MOVE_MARK,
+    OVERLAP_ANNOTATION,
     ROLE_ANNOTATION,
     Pod,
     PodStatus,
     Trait,
 )
-from agent.core.services import Service
+from agent.core.services import Endpoints, Service
 from agent.kube.dump import HOW_TO_DUMP, read_objects
 
 _CLASSES = {
@@ -87,10 +90,23 @@ def parse_pod(item: object) -> Pod:
     named = _each(item, "metadata.ownerReferences")
     owners = [owner for owner in named if owner.get("controller")]
     controller = _get(owners[0], "kind", str, None) if owners else None
+    controller_name = _get(owners[0], "name", str, "") if owners else ""
+    labels = _texts(item, "metadata.labels")
+    # A ReplicaSet names its pods after itself, and that outlasts its ownership.
+    maker = _get(item, "metadata.generateName", str, f"{controller_name}-").removesuffix("-")
+    template_hash = labels.get(HASH_LABEL) or annotations.get(MOVE_MARK, "")
+    is_own = (controller, controller_name) == ("ReplicaSet", maker)
+    is_out = not controller and mirror is None and MOVE_MARK in annotations
+    if template_hash and maker.endswith(f"-{template_hash}") and (is_own or is_out):
+        controller, controller_name = "ReplicaSet", maker
+    else:
+        template_hash = ""
+    moving = bool(template_hash) and MOVE_MARK in annotations
     starters = _each(item, "spec.initContainers")
     containers = [*starters, *_each(item, "spec.containers")]
     volumes = _each(item, "spec.volumes")
     host_paths = [_get(v, "hostPath.path", str, "") for v in volumes if "hostPath" in v]
+    kinds = {kind for volume in volumes for kind in _PERSISTENT & volume.keys()}
     by_class = _CLASSES.get(_get(item, "spec.priorityClassName", str, ""), 0)
     return Pod(
         namespace=namespace,
@@ -108,18 +124,28 @@ def parse_pod(item: object) -> Pod:
         or any(_get(c, "securityContext.privileged", bool, False) for c in containers),
         csi_plugin=any(path.rstrip("/").endswith("/plugins_registry") for path in host_paths)
         or any(str(c.get("name")).endswith("driver-registrar") for c in containers),
-        persistent=any(_PERSISTENT & volume.keys() for volume in volumes),
+        persistent=bool(kinds),
         own_stop_signal=any(_get(c, "lifecycle.stopSignal", str, "") for c in containers),
         role_claim=annotations.get(ROLE_ANNOTATION),
-        labels=_texts(item, "metadata.labels"),
+        labels=labels,
         sidecars=tuple(str(c.get("name")) for c in starters if c.get("restartPolicy") == "Always"),
-        status=_status(item),
+        status=_status(item, moving=moving, released=moving and is_out),
         held=_is_held(annotations, cannot_move=mirror is not None or controller == "DaemonSet"),
         let_go=annotations.get(HOLD_ANNOTATION, "").strip().lower() == "false",
-        controller_name=_get(owners[0], "name", str, "") if owners else "",
+        controller_name=controller_name,
         traits=tuple(_traits(item, host_paths, containers)),
         owner_uid=next((_get(o, "uid", str, None) for o in named if o.get("kind") == "Pod"), None),
+        template_hash=template_hash,
+        forbids_overlap=annotations.get(OVERLAP_ANNOTATION, "").strip().lower() == "false",
+        only_inline_volumes=kinds == {"csi"},
+        writes_to_host=_writes_to_host(volumes, containers),
     )
+
+
+def _writes_to_host(volumes: list[Json], containers: list[Json]) -> bool:
+    on_host = [volume.get("name") for volume in volumes if "hostPath" in volume]
+    mounts = (mount for each in containers for mount in _each(each, "volumeMounts"))
+    return any(m.get("name") in on_host and not _get(m, "readOnly", bool, False) for m in mounts)
 
 
 def _is_held(annotations: dict[str, str], *, cannot_move: bool) -> bool:
@@ -160,12 +186,36 @@ def parse_service(item: Json) -> Service:
     return Service(
         namespace=_get(item, "metadata.namespace", str, "default"),
         name=_get(item, "metadata.name", str, ""),
-        selector=_texts(item, "spec.selector"),
-        proxied=not alias and _get(item, "spec.clusterIP", str, "") != "None",
+        selector={} if alias else _texts(item, "spec.selector"),
+        headless=_get(item, "spec.clusterIP", str, "") == "None",
+        lists_unready=_get(item, "spec.publishNotReadyAddresses", bool, False),
+        local_traffic=_get(item, "spec.externalTrafficPolicy", str, "") == "Local",
     )
 
 
-def _status(item: Json) -> PodStatus:
+def parse_endpoints(item: Json, node: str) -> Endpoints:
+    ready, unready = (
+        [address for subset in item.get("subsets") or [] for address in subset.get(key) or []]
+        for key in ("addresses", "notReadyAddresses")
+    )
+    here = [each for each in ready if each.get("nodeName") == node]
+    ready, unready = (
+        [a for a in some if a.get("nodeName", node) != node] for some in (ready, unready)
+    )
+
+    def of_pods(addresses: list[Json], key: str) -> frozenset[str]:
+        return frozenset(each.get("targetRef", {}).get(key, "") for each in addresses)
+
+    return Endpoints(
+        ready_here=of_pods(here, "uid"),
+        ready_elsewhere=len({each["ip"] for each in ready}),
+        any_elsewhere=bool(ready or unready),
+        ready_names=of_pods(ready, "name"),
+        unready_names=of_pods(unready, "name"),
+    )
+
+
+def _status(item: Json, *, moving: bool, released: bool) -> PodStatus:
     statuses = _each(item, "status.initContainerStatuses") + _each(item, "status.containerStatuses")
     return PodStatus(
         finished=_get(item, "status.phase", str, "") in ("Succeeded", "Failed"),
@@ -180,6 +230,8 @@ def _status(item: Json) -> PodStatus:
             if status.get("containerID")
         },
         address=_get(item, "status.podIP", str, ""),
+        moving=moving,
+        released=released,
     )
 
 

@@ -26,6 +26,8 @@ def parser() -> argparse.ArgumentParser:
     command.set_defaults(run=setup.run)
     most = "how many nodes may be away at once (default: as it is, or 1)"
     command.add_argument("--max-unavailable", type=_number_of_nodes, metavar="N", help=most)
+    moves = "let nodes move pods, so that no request through an ingress fails"
+    command.add_argument("--allow-moves", action="store_true", help=moves)
     what = command.add_mutually_exclusive_group()
     what.add_argument("--print", action="store_true", help="only print the manifest, for GitOps")
     what.add_argument("--remove", action="store_true", help="undo it, unless a slot is held")

@@ -1,12 +1,14 @@
 """kubectl nodegrace setup"""
 
 import argparse
+import functools
 import json
 from importlib import resources
 
 from agent.core.errors import InputError, RefusalError
 from agent.core.text import count, printable, some_of
 from agent.core.turns import LOCK, MAX_UNAVAILABLE, NAMESPACE, POLICY, how_to_free, max_unavailable
+from agent.plugin import grant
 from agent.plugin.kubectl import Kubectl
 
 GRANTS = f"""\
@@ -21,12 +23,17 @@ slot early. It could not start one."""
 def run(kubectl: Kubectl, arguments: argparse.Namespace) -> None:
     if arguments.print:
         print(manifest(arguments.max_unavailable), end="")
+        print(f"---\n{grant.manifest()}" * arguments.allow_moves, end="")
     elif not arguments.remove:
-        _apply(kubectl, arguments.max_unavailable)
+        _set_up(kubectl, arguments.max_unavailable)
+        if arguments.allow_moves:
+            grant.allow(kubectl, functools.partial(_apply, kubectl))
     elif arguments.max_unavailable:
         raise InputError("--remove takes no --max-unavailable")
     else:
-        _remove(kubectl)
+        if not arguments.allow_moves:
+            _remove(kubectl)
+        _remove_grant(kubectl)
 
 
 def manifest(most: int | None = None) -> str:
@@ -37,19 +44,14 @@ def manifest(most: int | None = None) -> str:
     )
 
 
-def _apply(kubectl: Kubectl, most: int | None) -> None:
+def _apply(kubectl: Kubectl, text: str) -> None:
     # An apply leaves alone what the manifest does not name: the slots, and the policy's values.
-    print(
-        kubectl.run(
-            "apply",
-            "--server-side",
-            "--force-conflicts",
-            "--field-manager=nodegrace-setup",
-            "--filename=-",
-            given=manifest(),
-        ),
-        end="",
-    )
+    flags = "--server-side", "--force-conflicts", "--field-manager=nodegrace-setup", "--filename=-"
+    print(kubectl.run("apply", *flags, given=text), end="")
+
+
+def _set_up(kubectl: Kubectl, most: int | None) -> None:
+    _apply(kubectl, manifest())
     if most:
         patch = json.dumps({"data": {MAX_UNAVAILABLE: str(most)}})
         kubectl.run("patch", "configmap", POLICY, "--type=merge", f"--patch={patch}")
@@ -71,3 +73,11 @@ def _remove(kubectl: Kubectl) -> None:
         kubectl.run("delete", f"--raw={path}", "--filename=-", given=json.dumps(unchanged))
     kubectl.run("delete", "--ignore-not-found", "--filename=-", given=manifest())
     print("Removed the lock, the policy and the nodes' rights. Unattended reboots now refuse.")
+
+
+def _remove_grant(kubectl: Kubectl) -> None:
+    still_out = grant.remove(kubectl)
+    print("Nodes may not move pods.")
+    if still_out:
+        message = f"no ReplicaSet has taken back {', '.join(still_out)}"
+        raise RefusalError(message, "If a pod's Deployment has gone, delete the pod.")

@@ -32,6 +32,7 @@ class Kind(enum.StrEnum):
     POD_MOVING = "pod-moving"
     POD_REPLACED = "pod-replaced"
     POD_NOT_REPLACED = "pod-not-replaced"
+    POD_MOVE_ENDED = "pod-move-ended"
     POD_STOPPING = "pod-stopping"
     POD_EXITED = "pod-exited"
     POD_KILLED = "pod-killed"

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from ipaddress import ip_address
 
+from agent.core.cover import SHORTEST_MOVE, Means
 from agent.core.errors import HostError
 from agent.core.layout import Layout
 from agent.core.pods import Pod, Trait
@@ -19,6 +20,7 @@ from agent.host.mounts.volumes import Volumes
 from agent.host.network.routes import why_unreachable
 from agent.kube.client import Client
 from agent.kube.cluster import Cluster
+from agent.kube.mover import Mover
 from agent.kube.nodes import Nodes
 from agent.kube.slots import Slots
 from agent.runtime.containers import Containers
@@ -30,6 +32,7 @@ class Adapters:
         self._paths = paths
         self.client = Client(layout, settings.node_name)
         self.cluster = Cluster(self.client)
+        self.mover = Mover(self.client)
         self.slots = Slots(self.client)
         self.nodes = Nodes(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
@@ -52,6 +55,7 @@ class Adapters:
         return Ports(
             watch=watch,
             cluster=self.cluster,
+            mover=self.mover,
             why_unreachable=self.why_unreachable,
             api_inside_kubelet=self.api_inside_kubelet,
             api_relay=self.api_relay,
@@ -61,8 +65,12 @@ class Adapters:
             progress=host.progress,
         )
 
+    def means(self, no_move: str) -> Means:
+        can_pause = self.kubelet.can_pause() and self.kubelet.longest_pause() >= SHORTEST_MOVE
+        return Means(no_move, can_pause, self.api_inside_kubelet())
+
     def api_inside_kubelet(self) -> bool:
-        """Whether the way to the API server is in the kubelet's own unit, as on k3s and RKE2."""
+        """Whether the way to the API server stops when the kubelet does, as on k3s."""
         return self._api_is_local and self.kubelet.is_all_in_one()
 
     def api_relay(self, pods: Iterable[Pod]) -> str | None:

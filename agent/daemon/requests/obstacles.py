@@ -41,8 +41,16 @@ class Obstacles:
         blockers = await self._logind.blockers()
         return [Obstacle("lock", f"the shutdown lock of {who}", remedy) for who in blockers]
 
-    async def on_node(self, cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
-        budgets = await self._budgets(cluster, pods) if self._evicts else []
+    async def on_node(
+        self, cluster: Cluster, pods: Collection[Pod], to_move: Collection[str] = ()
+    ) -> list[Obstacle]:
+        """The replacements of the pods with the UIDs `to_move` will make room in their budgets."""
+        refused = await self._refusals.of(cluster, pods) if self._evicts else []
+        budgets = _evictions(
+            (pod.ref, error.message)
+            for pod, error in refused
+            if not (error.by_budget and pod.uid in to_move)
+        )
         return self.work(pods) + budgets + await self.locks()
 
     def refusals(self, pods: Collection[Pod], deadline: float) -> list[str]:
@@ -64,10 +72,6 @@ class Obstacles:
         # Storage systems make pods that are never restarted, and yet never end.
         role = role_of(pod, self._settings.rules, self._settings.trusted_namespaces)
         return pod.controller == "Job" or (not pod.restarts and role is Role.WORKLOAD)
-
-    async def _budgets(self, cluster: Cluster, pods: Collection[Pod]) -> list[Obstacle]:
-        refused = await self._refusals.of(cluster, pods)
-        return _evictions((pod.ref, error.message) for pod, error in refused)
 
 
 class Refusals:
@@ -101,7 +105,10 @@ def evictions(record: Record) -> list[Obstacle]:
     """What a drain that is evicting waits for."""
     unended = [entry for entry in record.pods.values() if entry.ended_at is None]
     refused = _evictions((entry.ref, entry.refusal) for entry in unended if entry.refusal)
-    return refused + [_stopping(entry.ref) for entry in unended if not entry.refusal]
+    others = [entry for entry in unended if not entry.refusal]
+    return refused + [
+        _replacement(e.ref) if e.wanted and not e.deleted else _stopping(e.ref) for e in others
+    ]
 
 
 def not_seen_to_stop(record: Record, pods: Collection[Pod]) -> list[Obstacle]:
@@ -135,6 +142,10 @@ async def _refused(cluster: Cluster, pods: Collection[Pod]) -> dict[str, Refused
 def _evictions(refused: Iterable[tuple[str, str]], remedy: str = _MAKE_ROOM) -> list[Obstacle]:
     whats = sorted(f"the eviction of {ref} ({refusal})" for ref, refusal in refused)
     return [Obstacle("budget", what, remedy) for what in whats]
+
+
+def _replacement(ref: str) -> Obstacle:
+    return Obstacle("move", f"a ready replacement for {ref} on another node")
 
 
 def _stopping(ref: str) -> Obstacle:

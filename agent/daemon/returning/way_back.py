@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from agent.core.errors import ApiError, NodegraceError, suppress_status
 from agent.core.modes import Hold, Trigger
 from agent.core.phases import KubeletState, Phase
 from agent.core.record import DrainState, Record, Result
 from agent.core.settings import Settings
+from agent.core.text import some_of
 from agent.daemon.node.adapters import Adapters, visit
+from agent.daemon.returning.moves import end_moves, marked
 from agent.daemon.services import HostServices
 from agent.drain.kubelet import KubeletOwner
+from agent.kube.watch import list_pods
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, retry_forever, until_deadline
 
@@ -22,8 +25,13 @@ _POLL, _SLOW_POLL = 0.25, 5.0
 
 
 class WayBack:
-    def __init__(self, host: HostServices, adapters: Callable[[], Adapters]) -> None:
-        self._host, self._adapters = host, adapters
+    def __init__(
+        self,
+        host: HostServices,
+        adapters: Callable[[], Adapters],
+        end_moves: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._host, self._adapters, self._end_moves = host, adapters, end_moves
         self._keep_cordon = self._lift_stay_mark = False
         self.notice_stands = False  # a notice's drain is about to begin, so keep the cordon
         self.hold = Hold.NONE  # the cordon that is left once the node has been put back
@@ -91,8 +99,8 @@ class WayBack:
         await self.restore_node()
 
     async def restore_node(self) -> None:
-        """Remove the agent's marks from the Node, trying until the API server answers."""
-        await retry_forever(self._remove_marks)
+        """Remove the agent's marks from the Node and its pods, trying until the server answers."""
+        await asyncio.gather(retry_forever(self._remove_marks), self._end_moves())
 
     async def _remove_marks(self) -> None:
         while self.notice_stands:  # its drain cancels this, unless the notice is withdrawn first
@@ -149,7 +157,8 @@ class WayBack:
 async def return_without_daemon(host: HostServices, settings: Settings, *, resume: bool) -> None:
     """Put the node back while no daemon runs. `resume` also lifts a cordon that was to stay."""
     async with visit(host, settings) as adapters:
-        way_back, last = WayBack(host, lambda: adapters), host.store.load_last_report()
+        way_back = WayBack(host, lambda: adapters, lambda: _end_moves(adapters))
+        last = host.store.load_last_report()
         record = way_back.find_drain(last)
         if resume:
             way_back.drop_holds(record or last)
@@ -164,6 +173,17 @@ async def return_without_daemon(host: HostServices, settings: Settings, *, resum
         if has_joined and not await until_deadline(now() + API_WAIT, way_back.restore_node()):
             hint = "If the node is still cordoned, run 'kubectl uncordon' for it."
             raise ApiError("the API server did not answer, so the Node is as it was", hint)
+
+
+async def _end_moves(adapters: Adapters) -> None:
+    pods, _ = await retry_forever(lambda: list_pods(adapters.client))
+    if not await until_deadline(now() + API_WAIT / 2, end_moves(lambda: adapters, lambda: pods)):
+        message = (
+            f"Pods may still be out of their ReplicaSets: {some_of([p.ref for p in marked(pods)])}"
+        )
+        log.warning(
+            f"{message}. Run 'kubectl nodegrace setup --remove --allow-moves'", kind=Kind.DEGRADED
+        )
 
 
 async def _give_back_turn(adapters: Adapters) -> None:

@@ -14,7 +14,7 @@ from agent.core.errors import ApiError
 from agent.drain.context import Drain, PodTermination, Stage
 from agent.drain.pods.evict import send_eviction
 from agent.drain.pods.release import KUBELET_REPORTS
-from agent.drain.replacements.waiting import latest_start
+from agent.drain.replacements.waiting import is_moving, latest_start
 from agent.system.events import log
 from agent.system.waiting import cancel_all, now, until_deadline
 
@@ -54,9 +54,9 @@ async def evict_past_kubelet(drain: Drain, crowd: Sequence[PodTermination]) -> b
         if task.is_going():
             task.route_through_runtime()  # somebody deleted it while the kubelet ran
     try:
-        obstacle = await _evict_all(
-            drain, [task for task in crowd if not task.entry.may_be_signalled]
-        )
+        # The in-place phase evicts a pod that is moving, once its replacement is ready.
+        due = [task for task in crowd if not (task.entry.may_be_signalled or is_moving(task))]
+        obstacle = await _evict_all(drain, due)
         if not obstacle or drain.api.lost:
             crowd[0].window.charge_to_budget(now() - crowd[0].window.opened_at)
             drain.stages |= {task.entry.uid: Stage.DEFERRED_TO_IN_PLACE for task in crowd}
@@ -76,6 +76,7 @@ async def _evict_all(drain: Drain, crowd: Sequence[PodTermination]) -> str | Non
     so the in-place phase sends the evictions that are left.
     """
     until = max(now() + PAUSE * drain.scale, min(map(latest_start, crowd), default=0))
+    until = min(until, drain.pause.ends_at - 1)
     queue = iter(crowd)
 
     async def work() -> None:

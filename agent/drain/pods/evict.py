@@ -2,6 +2,7 @@
 
 import asyncio
 
+from agent.core.cover import PROXY_LAG
 from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError
 from agent.core.phases import Phase
 from agent.core.plan import Method
@@ -12,6 +13,12 @@ from agent.drain.pods.stop import AFTER_HOOK, all_exited, running, stop_in_place
 from agent.drain.replacements.waiting import (
     has_to_wait,
     hold_kubelet,
+    is_moving,
+    latest_start,
+    leave_services,
+    note_if_not_waited_for,
+    record_wait,
+    wait_for_move,
     wait_for_replacement,
     wait_out_pause,
 )
@@ -26,16 +33,18 @@ _MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer e
 
 async def evict_through_kubelet(task: PodTermination) -> bool:
     """Whether the pod has stopped. If not, it is for the in-place phase to stop."""
+    await wait_for_move(task)
     # An eviction that times out may still be accepted, and the kubelet then sends SIGTERM.
     task.route_through_runtime()
     drain, uid, was_paused = task.drain, task.entry.uid, task.drain.pause.active
-    if not drain.pause.is_held_by(uid):
+    if not (drain.pause.is_held_by(uid) or (is_moving(task) and has_to_wait(task))):
         await wait_out_pause(task)
     try:
         if not task.entry.deleted and not await _try_to_evict(task):
             return False
         if drain.pause.is_held_by(uid):
             await wait_for_replacement(task)
+        note_if_not_waited_for(task)
     finally:
         was_paused |= drain.pause.active
         drain.pause.release(uid)
@@ -67,6 +76,7 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
         task.route_through_runtime()
     wanted = task.step.method(task.pod) is entry.method is Method.EVICT
     if wanted and not entry.deleted:
+        await wait_for_move(task)
         await _try_to_evict(task)
     if not entry.deleted:
         entry.method = Method.STOP
@@ -74,6 +84,7 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
             entry.add_remark("it could not be evicted, so it was stopped in place")
     elif not kubelet_may_have_signalled:
         await wait_for_replacement(task)
+    note_if_not_waited_for(task)
     await stop_in_place(task)
     return True
 
@@ -101,6 +112,8 @@ async def _try_to_evict(task: PodTermination) -> bool:
         entry.volumes = drain.ports.volumes.attachments(task.pod)
         task.save()
     patience_at = window.patience_at(entry.grace)
+    if entry.moved:  # its budget has yet to hear of the replacement, and it may leave its Services
+        patience_at = max(patience_at, min(now() + 2 * PROXY_LAG, latest_start(task)))
     since = max(patience_at, now())
     # Past this moment, what is left of the step is better spent on stopping the pod in place.
     last_try_at = min((since + window.kill_at) / 2, since + _SLOW_ANSWER)
@@ -139,7 +152,7 @@ async def _delete(task: PodTermination, patience_at: float) -> None:
         await _send_deletion(task, lambda: cluster.delete(pod, task.entry.grace))
     except ApiRefusedError as error:
         maybe_gone = error.status in _MAYBE_GONE
-        if not (maybe_gone and await until_deadline(now() + _WATCH_LAG, _seen_going(task))):
+        if not (maybe_gone and await until_deadline(now() + _WATCH_LAG, task.seen_going())):
             raise
 
 
@@ -178,12 +191,17 @@ async def _evict_patiently(task: PodTermination, patience_at: float) -> Eviction
 
 
 async def _offer_eviction(task: PodTermination, *, was_refused: bool) -> None:
-    drain = task.drain
-    if was_refused and has_to_wait(task) and not drain.pause.active:
-        # A wait can last hours, so the kubelet is paused only once the budget seems to allow it.
+    drain, entry = task.drain, task.entry
+    if has_to_wait(task) and (is_moving(task) or (was_refused and not drain.pause.active)):
+        # A wait can last hours, so the pod is withdrawn only once the budget seems to allow it.
         await drain.api.call(lambda: drain.ports.cluster.try_eviction(task.pod))
+    await wait_for_move(task, look_again=was_refused)
     await hold_kubelet(drain, [task])
+    kubelet_would_hear = drain.kubelet_is_working and not drain.pause.is_held_by(entry.uid)
+    waited = await leave_services(task) if entry.moved and kubelet_would_hear else None
     await send_eviction(task)
+    if waited:
+        record_wait(task, *waited)
 
 
 async def _ended_by_kubelet(task: PodTermination) -> bool:
@@ -195,10 +213,5 @@ async def _ended_by_kubelet(task: PodTermination) -> bool:
 async def _raise_if_unheard(task: PodTermination) -> None:
     """Raise ApiError if the server is lost before a watch has shown the pod's deletion."""
     if task.drain.state.stops_all_pods and not task.is_going():
-        await task.drain.api.call(lambda: _seen_going(task))
+        await task.drain.api.call(task.seen_going)
     await asyncio.Future()  # nothing ever completes it
-
-
-async def _seen_going(task: PodTermination) -> None:
-    while not task.is_going():
-        await task.drain.ports.watch.changed(task.pod.uid)

@@ -1,39 +1,28 @@
-"""Leave an evicted pod serving until another node has taken over its Services."""
+"""Leave a pod serving until another node has taken over its Services, and the proxies know it."""
 
 import asyncio
+import contextlib
+import math
 from collections.abc import Sequence
 
-from agent.core.plan import Method
+from agent.core import cover
+from agent.core.cover import PROXY_LAG
+from agent.core.errors import ApiError
 from agent.core.record import PodEntry, Replacement
-from agent.core.services import can_overlap
 from agent.core.text import seconds, some_of
 from agent.drain.context import Drain, PodTermination
 from agent.drain.pods.release import KUBELET_REPORTS
-from agent.drain.replacements.endpoints import LOOKUP_WAIT, PROXY_LAG
 from agent.system.events import Kind, log
-from agent.system.waiting import now, sleep_until, until_deadline
+from agent.system.waiting import first_done, now, sleep_until, until_deadline
+
+LONGEST_MOVE = 300.0  # in a request that can wait, since an image may have to be pulled
+_ONE_LOOK = 1.0
+_MARKINGS = 3
 
 
-async def find_services(drain: Drain, tasks: Sequence[PodTermination]) -> None:
-    """Put on record which of a step's pods are to wait for a replacement."""
-    fresh = [
-        task
-        for task in tasks
-        if task.entry.method is Method.EVICT and can_overlap(task.pod)
-        if not (task.entry.deleted or task.entry.services)
-    ]
-    if not (fresh and drain.settings.replacement_wait) or drain.api.lost:
-        return
-    # A pod that needs the whole step must not cost the others their wait.
-    spare = min(max(map(latest_start, fresh)) - now(), (tasks[0].window.kill_at - now()) / 2)
-    lookups = drain.replacements.look_up(task.pod for task in fresh)
-    await asyncio.wait(lookups, timeout=min(LOOKUP_WAIT, spare))
-    for task in fresh:
-        # A pod that somebody else has deleted may have had its signal already.
-        pod = None if task.is_going() else task.current()
-        if pod and (services := drain.replacements.services_of(pod)):
-            task.entry.services = services
-            task.save()
+def patience(drain: Drain) -> float:
+    """How long a move is waited for."""
+    return max(drain.settings.replacement_wait, LONGEST_MOVE * drain.keeps_budgets)
 
 
 def latest_start(task: PodTermination) -> float:
@@ -43,10 +32,70 @@ def latest_start(task: PodTermination) -> float:
 
 
 def has_to_wait(task: PodTermination) -> bool:
-    drain, entry = task.drain, task.entry
+    entry = task.entry
     unsignalled = entry.began_at is None and entry.ended_at is None
-    can_help = not (drain.api.lost or drain.replacements.alone) and now() < latest_start(task)
-    return bool(entry.services) and not entry.replacement and unsignalled and can_help
+    return bool(entry.services) and not entry.replacement and unsignalled and not _hindrance(task)
+
+
+def _hindrance(task: PodTermination) -> str:
+    if task.drain.api.lost:
+        return "the API server was lost"
+    if task.drain.replacements.alone:
+        return "no other node showed"
+    return cover.NO_TIME if now() >= latest_start(task) else ""
+
+
+def note_if_not_waited_for(task: PodTermination) -> None:
+    """Call this as the pod's signal becomes due."""
+    entry = task.entry
+    if entry.services and not (entry.replacement or entry.uncovered):
+        why = "the kubelet could not be paused just then" if entry.deleted else cover.IN_PLACE
+        entry.uncovered = _hindrance(task) or why
+        task.save()
+
+
+def is_moving(task: PodTermination) -> bool:
+    """Whether it is out of its ReplicaSet, and not yet evicted."""
+    return bool(task.entry.wanted) and not (task.entry.deleted or task.is_going())
+
+
+async def wait_for_move(task: PodTermination, *, look_again: bool = False) -> None:
+    """Wait for the replacement of a pod that is out of its ReplicaSet."""
+    drain, entry = task.drain, task.entry
+    if not (entry.taken_out_at and is_moving(task) and has_to_wait(task)):
+        return
+    # The other pods of the step may wait too, so half of its time stays theirs.
+    until = min(
+        entry.taken_out_at + patience(drain), (entry.taken_out_at + task.window.kill_at) / 2
+    )
+    if look_again:  # a budget can know of a ready pod before the Endpoints do
+        until = max(until, now() + 2 * _ONE_LOOK)
+    elif entry.moved or entry.unmoved:
+        return
+    until = min(max(until, now() + _ONE_LOOK), latest_start(task) - PROXY_LAG - _ONE_LOOK)
+    waiting = drain.replacements.wait(task.pod, entry, until, moving=True)
+    outcome = await first_done(waiting, task.seen_going())
+    if outcome and not drain.api.lost:
+        if not entry.moved:
+            entry.replacement_seconds = now() - entry.taken_out_at
+        entry.moved = outcome is Replacement.READY
+        entry.unmoved = "" if entry.moved else outcome.describe(seconds(entry.replacement_seconds))
+        task.save()
+        if outcome is Replacement.NOT_SEEN and not look_again:
+            await until_deadline(now() + _ONE_LOOK, _put_back_if_no_pod_was_made(task))
+    task.window.charge_to_budget(now() - task.window.opened_at + entry.grace)
+
+
+async def _put_back_if_no_pod_was_made(task: PodTermination) -> None:
+    """A budget counts only what a controller owns. A pod that was made would be deleted by this."""
+    with contextlib.suppress(ApiError):  # the way back tries again
+        scale = await task.drain.replacements.scale(task.pod)
+        if not scale or scale.made < scale.wanted:
+            task.entry.wanted = 0
+            if scale:
+                task.entry.unmoved = "its ReplicaSet could make no other pod"
+            task.save()
+            await task.drain.api.call(lambda: task.drain.ports.mover.put_back(task.pod))
 
 
 async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
@@ -65,42 +114,81 @@ async def hold_kubelet(drain: Drain, tasks: Sequence[PodTermination]) -> None:
         await drain.pause.hold(waiting)
 
 
-async def pause_for_movers(drain: Drain, tasks: Sequence[PodTermination]) -> None:
-    """Pause the kubelet, or keep an earlier pause, for only the pods that have to wait."""
-    await hold_kubelet(drain, tasks)
+async def pause_for_step(drain: Drain, tasks: Sequence[PodTermination]) -> None:
+    """Pause the kubelet, or keep an earlier pause, for only the pods that are evicted to wait."""
+    await hold_kubelet(drain, [task for task in tasks if not is_moving(task)])
     for task in tasks:
-        if not has_to_wait(task):
+        if is_moving(task) or not has_to_wait(task):
             drain.pause.release(task.entry.uid)
 
 
 async def wait_for_replacement(task: PodTermination) -> None:
     """Leave an evicted pod serving. The kubelet must not have heard of the eviction yet."""
-    drain, entry, window = task.drain, task.entry, task.window
+    entry = task.entry
     if not has_to_wait(task):
         return
-    entry.evicted_at = began_at = entry.evicted_at or now()
+    entry.evicted_at = entry.evicted_at or now()
     task.save()
-    # The other pods of the step wait too, so half of its time stays theirs.
-    last_at = min(latest_start(task), (began_at + window.kill_at) / 2)
-    until = min(began_at + drain.settings.replacement_wait, last_at)
-    message = f"evicted, and still serving {some_of(entry.services)} until another node does"
-    log.info(f"{entry.ref}: {message}", kind=Kind.POD_MOVING, pod=entry.ref)
-    outcome = await drain.replacements.wait(task.pod, entry.services, until)
-    took = now() - began_at
-    if outcome is Replacement.READY:
-        await sleep_until(min(now() + PROXY_LAG, latest_start(task)))
-    elif outcome is Replacement.UNKNOWN:
-        # The proxies still need a moment to drop this pod in favour of any other.
-        await sleep_until(min(began_at + PROXY_LAG, last_at))
-    entry.replacement, entry.replacement_seconds = outcome, took
+    if not entry.moved:
+        message = f"evicted, and still serving {some_of(entry.services)} until another node does"
+        log.info(f"{entry.ref}: {message}", kind=Kind.POD_MOVING, pod=entry.ref)
+    record_wait(task, *await _until_proxies_know(task, entry.evicted_at, task.drain.pause.ends_at))
+
+
+async def leave_services(task: PodTermination) -> tuple[Replacement, float] | None:
+    """With no pause, a moved pod is marked not ready and waits before its eviction instead."""
+    drain = task.drain
+    for _ in range(_MARKINGS):
+        if not has_to_wait(task):
+            break
+        await drain.api.call(lambda: drain.ports.cluster.mark_not_ready(task.pod))
+        # A running kubelet puts the condition right within 10 s, and then not for another 10.
+        if waited := await first_done(_until_proxies_know(task, now()), _ready_again(task)):
+            return waited
+    return None
+
+
+async def _ready_again(task: PodTermination) -> None:
+    for wanted in (False, True):
+        while not (pod := task.current()) or pod.status.ready is not wanted:
+            await task.drain.ports.watch.changed(task.pod.uid)
+
+
+async def _until_proxies_know(
+    task: PodTermination, began_at: float, signal_at: float = math.inf
+) -> tuple[Replacement, float]:
+    """The one wait, from the pod's withdrawal. Returns how it ended, and after how long."""
+    drain, entry = task.drain, task.entry
+    most, last_at = drain.settings.replacement_wait, min(latest_start(task), signal_at)
+    if entry.taken_out_at:
+        most = most if entry.moved or drain.keeps_budgets else _ONE_LOOK  # it has had its wait
+        until = min(max(began_at + most, now() + _ONE_LOOK), last_at - PROXY_LAG)
+    else:
+        # The other pods of the step wait too, so half of its time stays theirs.
+        until = min(began_at + most, (began_at + task.window.kill_at) / 2, last_at)
+    outcome = await drain.replacements.wait(task.pod, entry, until, moving=False)
+    outcome, took = Replacement.READY if entry.moved else outcome, now() - began_at
+    if outcome in (Replacement.READY, Replacement.UNKNOWN):
+        # Whatever else is known, the proxies need a moment to drop this pod in favour of any other.
+        known_at = (began_at if drain.api.lost else now()) + PROXY_LAG
+        await sleep_until(min(known_at, last_at))
+        if known_at > last_at + _ONE_LOOK and outcome is Replacement.READY:
+            entry.uncovered = entry.uncovered or "no time was left for the proxies to drop it"
+    return outcome, took
+
+
+def record_wait(task: PodTermination, outcome: Replacement, took: float) -> None:
+    entry, window = task.entry, task.window
+    entry.replacement = outcome
+    entry.replacement_seconds += 0 if entry.moved else took
     task.save()
     window.charge_to_budget(now() - window.opened_at + entry.grace)
-    fields = {"pod": entry.ref, "seconds": round(took, 3)}
-    told = f"{entry.ref}: {outcome.describe(seconds(took))}"
-    if outcome is Replacement.READY:
-        log.info(told, kind=Kind.POD_REPLACED, **fields)
-    else:
+    fields = {"pod": entry.ref, "seconds": round(entry.replacement_seconds, 3)}
+    told = f"{entry.ref}: {entry.describe_cover()}"
+    if entry.cover is cover.Cover.NOT_COVERED:
         log.warning(f"{told}, so requests may fail", kind=Kind.POD_NOT_REPLACED, **fields)
+    else:
+        log.info(told, kind=Kind.POD_REPLACED, **fields)
 
 
 async def wait_out_pause(task: PodTermination) -> bool:

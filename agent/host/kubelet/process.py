@@ -1,19 +1,23 @@
 """Look at the kubelet's process, and pause, stop or start it."""
 
 import asyncio
+import contextlib
+import math
+import re
 import signal
 
 from agent.core.errors import HostError
 from agent.core.phases import KubeletState
-from agent.host.kubelet.discovery import BUILT_IN, KUBELET_NAMES
+from agent.host.kubelet.discovery import KUBELET_NAMES
 from agent.host.paths import Paths
 from agent.host.systemd.cgroups import cgroup_processes, unit_processes
 from agent.host.systemd.manager import Systemd
+from agent.system.events import Kind, log
 from agent.system.processes import signal_members
 from agent.system.waiting import now
 
 PATIENCE = 2.0  # before SIGKILL; it keeps no state that a clean exit would save
-_NAMES = {*KUBELET_NAMES, "rke2"}  # RKE2 would replace a kubelet that does not answer
+_NAMES = {*KUBELET_NAMES, "rke2"}
 _RUNTIMES = {"containerd", "crio"}
 
 
@@ -37,11 +41,21 @@ class Kubelet:
         return await self._systemd.active_state(self._unit)
 
     def can_pause(self) -> bool:
-        """Only a plain kubelet: k3s is the way to the API server too, and RKE2 would replace it."""
-        return set(self._processes().values()) & (_NAMES | _RUNTIMES) == {"kubelet"}
+        """Whether it is a process of its own. k3s is the way to the API server too."""
+        names = self._processes()
+        return {names.get(pid) for pid in self._pids()} == {"kubelet"}
+
+    def longest_pause(self) -> float:
+        """It feeds systemd's watchdog, if it has one, when half of that time is left."""
+        for pid in self._pids():
+            with contextlib.suppress(OSError):
+                environment = (self._paths.proc / f"{pid}/environ").read_bytes()
+                if found := re.search(rb"(?:^|\0)WATCHDOG_USEC=(\d+)", environment):
+                    return int(found[1]) / 2e6 - 2
+        return math.inf
 
     def is_all_in_one(self) -> bool:
-        return self.runs_runtime() or not set(BUILT_IN).isdisjoint(self._processes().values())
+        return bool(self._pids()) and not self.can_pause()
 
     def runs_runtime(self) -> bool:
         return bool(self._pids()) and not _RUNTIMES.isdisjoint(self._processes().values())
@@ -56,6 +70,7 @@ class Kubelet:
         """Returns once the kubelet can no longer restart a container, and says how."""
         if self.runs_runtime():
             self.pause()
+            self._hang_up()
             return f"Paused the kubelet, since {self._unit} runs the container runtime too"
         if only_pause:
             self.pause()
@@ -77,11 +92,27 @@ class Kubelet:
         """With `afresh`, a paused kubelet is restarted, so that it sees what was unmounted."""
         if self.observe() is not KubeletState.PAUSED:
             await self._systemd.start(self._unit)
-        elif afresh:
+        elif afresh or self._is_k3s_server():
             self._signal(signal.SIGKILL)
             await self._systemd.start(self._unit, restart=True)
         else:
             self.unpause()
+
+    def _is_k3s_server(self) -> bool:
+        return self._unit_name == "k3s.service" or "k3s-server" in self._processes().values()
+
+    def _hang_up(self) -> None:
+        """Other nodes would wait 60 s for a paused server, and turn NotReady meanwhile."""
+        if self._is_k3s_server():
+            # This is imported late, so that no other node spends memory on it.
+            from agent.host.network.sockets import hang_up
+
+            try:
+                for pid in self._pids():
+                    hang_up(self._paths.proc, pid)
+            except OSError as error:
+                message = f"Other nodes may wait 60s for this paused server: {error.strerror}"
+                log.warning(message, kind=Kind.DEGRADED)
 
     async def _stop_unit(self) -> None:
         host_stopping = await self._systemd.stopping()
@@ -113,11 +144,14 @@ class Kubelet:
         return found
 
     def _pids(self) -> list[int]:
-        return [pid for pid, name in self._processes().items() if name in _NAMES]
+        found = self._processes()
+        # RKE2 replaces its kubelet only if it exits, and has to go on relaying API requests.
+        names = _NAMES - {"rke2"} if "kubelet" in found.values() else _NAMES
+        return [pid for pid, name in found.items() if name in names]
 
     def _signal(self, number: int) -> None:
         try:
-            signal_members(self._pids, number)
+            signal_members(self._processes if number == signal.SIGCONT else self._pids, number)
         except OSError as error:
             raise HostError(f"cannot signal the kubelet: {error.strerror}") from error
 

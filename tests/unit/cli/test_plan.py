@@ -59,6 +59,8 @@ def test_the_json(nodegrace):
                 "graceSeconds": 30,
                 "guaranteedSeconds": 3,
                 "servesUntilReplaced": [],
+                "cover": None,
+                "coverReason": "",
             }
         ],
     }
@@ -170,4 +172,5 @@ def test_a_dump_with_services_shows_which_pods_serve_until_replaced(nodegrace):
         for name, more in (("front", {}), ("headless", {"clusterIP": "None"}))
     ]
     file = nodegrace.write("all.json", json.dumps({"items": [pod, *services]}))
-    assert "owned by ReplicaSet  front\n" in nodegrace("plan", "--pods", file).out
+    told = "web-1, for front: kept running, for kube-proxy's clients only (no Deployment owns it)\n"
+    assert told in nodegrace("plan", "--pods", file).out

@@ -118,6 +118,8 @@ def test_the_json(nodegrace):
         "budgetOverridden": False,
         "note": "",
         "services": [],
+        "cover": None,
+        "coverReason": "",
         "replacement": None,
         "replacementSeconds": None,
     }

@@ -19,6 +19,7 @@ from agent.host.store.progress import Progress
 from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
 from agent.kube.cluster import Cluster
+from agent.kube.mover import Mover
 from agent.kube.nodes import Nodes
 from agent.kube.slots import Slots
 from agent.system.waiting import BackgroundTasks
@@ -51,7 +52,7 @@ def _unit():
 def simulated_host():
     """Replace what the daemon reaches other than through the services that it is handed."""
     replacements = {
-        "agent.daemon.main.Inventory": lambda *_: _unit().inventory,
+        "agent.daemon.main.Inventory": lambda *given: _unit().inventory_for(given[-1]),
         "agent.daemon.main.publish_metrics": lambda _, *shown: _unit().publish(*shown),
         "agent.daemon.main.cgroup_version": lambda _: 2,
         "agent.daemon.main.is_flagged": lambda _: False,
@@ -200,10 +201,15 @@ class AgentUnit:
             self.process = None
             self.exited.set()
 
+    def inventory_for(self, on_change):
+        self.inventory.watch.on_marks = functools.partial(self.process.call, on_change)
+        return self.inventory
+
     def _make_inventory(self, services):
         adapters = SimpleNamespace(
             client=self._api,
             cluster=Cluster(self._api),
+            mover=Mover(self._api),
             slots=Slots(self._api),
             nodes=Nodes(self._api),
             etcd=lambda _: self.find_etcd(),

@@ -100,7 +100,7 @@ class Api:
                 raise ApiUnreachableError("connection refused")
             yield {"type": "MODIFIED", "object": item}
 
-    async def request(self, method, path, body=None, query=None, accept=""):
+    async def request(self, method, path, body=None, query=None, accept="", as_user=""):
         """A request lands even if its sender has gone, and its answer can then be lost."""
         world, answer = self.world, asyncio.Future()
         one_way = (SLOW if world.broken("api-slow") else world.scenario.latency) / 2
@@ -147,6 +147,8 @@ class Api:
 
     def _serve_own(self, method, path, body):
         match method, path:
+            case "POST", [_, "selfsubjectaccessreviews"]:
+                return {"status": {"allowed": self.world.scenario.may_move}}
             case "GET", ["nodes", _]:
                 return copy(self.node)
             case "PATCH", ["nodes", _]:
@@ -225,7 +227,7 @@ class Watch:
         self._api, self._waiters = api, {}
         self.pods = saved if api.outage() else dict(api.pods)
         self._listed, self._suspended = not api.outage(), False
-        self._stopping = asyncio.Event()
+        self._stopping, self.on_marks = asyncio.Event(), lambda: None
         api.watch, api.world.listed = self, lambda: self.pods
 
     @property

@@ -24,6 +24,7 @@ class Kubelet:
         self.names = (
             {100: "k3s", 101: "containerd"} if world.scenario.one_unit else {100: "kubelet"}
         )
+        self.watchdog = world.scenario.watchdog
         api.kubelet = self
         api.on_delete, world.on_exit = self.look, lambda _: self.look()
 
@@ -165,6 +166,9 @@ class KubeletAdapter(process.Kubelet):
 
     def _processes(self):
         return self._kubelet.names if self._kubelet.process else {}
+
+    def longest_pause(self):
+        return self._kubelet.watchdog / 2 - 2
 
     def _process_state(self, _pid):
         return "S" if self._kubelet.running else "T"

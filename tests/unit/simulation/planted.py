@@ -154,11 +154,11 @@ async def _until_one_is_refused(phases):
     await phases._kubelet.stop()
 
 
-async def _ready_at_once(*_):
+async def _ready_at_once(*_, **__):
     return Replacement.READY
 
 
-async def _never_ready(*_):
+async def _never_ready(*_, **__):
     await asyncio.sleep(60)
     return Replacement.NOT_READY
 
@@ -685,7 +685,7 @@ FAULTS = [
     Fault(
         "no_budget_is_broken",
         "the remaining pods' budgets are not asked",
-        "agent.daemon.requests.obstacles.Obstacles._budgets",
+        "agent.daemon.requests.obstacles.Refusals.of",
         _nothing,
         _all_of(_reboot, _any(lambda each: each.budget_until == NEVER and not _is_evicted(each))),
     ),

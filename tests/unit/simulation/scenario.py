@@ -95,6 +95,8 @@ class Scenario:
     served_elsewhere: tuple = ()  # the Services that have a ready pod there already
     has_endpoints: bool = True  # False: the deprecated API is no longer served
     one_unit: bool = False  # as on k3s, the way to the API server is inside the kubelet's process
+    watchdog: float = NEVER  # the WatchdogSec of the kubelet's unit
+    may_move: bool = False  # the cluster has the grant of `setup --allow-moves`
     standby: bool = False  # the kubelet's own graceful shutdown is on
     agent_job: tuple[str, float] | None = None  # systemd is to "restart" or "stop" the agent then
     flags: tuple = ()  # of the trigger's command

@@ -29,16 +29,16 @@ def between(evidence, first, then, name="web"):
 
 
 @pytest.mark.parametrize("trigger", ["logind", "systemd", "evict", "all"])
-def test_a_lone_replica_is_signalled_two_seconds_after_its_replacement_is_ready(trigger):
+def test_a_lone_replica_is_signalled_three_seconds_after_its_replacement_is_ready(trigger):
     evidence = play(WEB, DB, trigger=trigger)
-    assert 8 <= between(evidence, "delete", "term") < 8.7
+    assert 9 <= between(evidence, "delete", "term") < 9.7
     assert replacement(evidence) == (Replacement.READY, 6)
     assert when(evidence, "unpause the kubelet") <= when(evidence, "delete", "db")
 
 
 def test_a_pod_with_a_twin_elsewhere_waits_only_for_the_proxies():
     evidence = play(WEB, served_elsewhere=("web",))
-    assert 2 <= between(evidence, "delete", "term") < 2.7
+    assert 3 <= between(evidence, "delete", "term") < 3.7
 
 
 @pytest.mark.parametrize(
@@ -101,39 +101,39 @@ def test_the_lease_is_renewed_while_the_kubelet_is_paused():
 def test_a_pod_that_needs_the_whole_step_is_signalled_during_the_pause():
     slow = tenant("slow", STUBBORN, grace=600)
     evidence = play(WEB, slow, settings=Settings(bands=two_bands(90, 0)))
-    assert when(evidence, "term", "slow") < 3.1 < 8 <= when(evidence, "term", "web")
+    assert when(evidence, "term", "slow") < 3.1 < 9 <= when(evidence, "term", "web")
     assert lived(evidence, "slow") == pytest.approx(90, abs=0.1)
 
 
 def test_a_critical_workload_is_replaced_first_too():
     evidence = play(tenant("web", service="web", priority=CRITICAL_PRIORITY), ETCD)
     assert when(evidence, "stop the kubelet") < when(evidence, "delete", "web")
-    assert 8 <= between(evidence, "delete", "term") < 8.7
+    assert 9 <= between(evidence, "delete", "term") < 9.7
 
 
 @pytest.mark.parametrize("obstacle", [(), (tenant("zz", budget_until=TRIGGER_AT + 20),)])
 def test_a_pod_in_a_crowd_is_replaced_first_too(obstacle):
     evidence = play(*CROWD, WEB, *obstacle)
-    assert 8 <= between(evidence, "delete", "term") < 8.9
+    assert 9 <= between(evidence, "delete", "term") < 9.9
 
 
 def test_two_replicas_under_a_budget_go_one_after_the_other_in_one_pause():
     second = tenant("second", service="web", budget_until=TRIGGER_AT + 6.2)
     evidence = play(WEB, second)
     assert len(evidence.happenings("pause the kubelet")) == 1
-    assert between(evidence, "delete", "term", "second") >= 2
+    assert between(evidence, "delete", "term", "second") >= 3
 
 
 def test_a_refusal_frees_the_kubelet_and_the_override_pauses_it_again():
     evidence = play(tenant("web", service="web", budget_until=NEVER), DB)
     assert when(evidence, "term", "db") < 0.5
     assert evidence.record.pods["web"].overridden
-    assert 8 <= between(evidence, "delete", "term") < 8.7
+    assert 9 <= between(evidence, "delete", "term") < 9.7
 
 
 def test_without_the_endpoints_api_the_proxies_still_get_their_moment():
     evidence = play(WEB, has_endpoints=False)
-    assert 2 <= between(evidence, "delete", "term") < 2.7
+    assert 3 <= between(evidence, "delete", "term") < 3.7
     assert replacement(evidence)[0] is Replacement.UNKNOWN
 
 
@@ -156,7 +156,7 @@ def test_a_cancellation_ends_the_pause(trigger):
 @pytest.mark.parametrize("trigger", ["logind", "evict"])
 def test_a_restarted_agent_goes_on_with_the_wait(after, trigger):
     evidence = play(WEB, DB, crashes=(after,), trigger=trigger)
-    assert between(evidence, "delete", "term") >= 8
+    assert between(evidence, "delete", "term") >= 9
     assert evidence.happenings("release", pod="db")
 
 
@@ -200,7 +200,7 @@ def test_a_slow_api_does_not_make_the_cluster_pass_for_one_node():
 def test_a_volume_that_an_earlier_drain_freed_does_not_cost_a_later_pod_its_wait():
     web = tenant("web", service="web", budget_until=TRIGGER_AT + 5)
     evidence = play(web, DB, earlier=Earlier(whole=False, before=30))
-    assert 8 <= between(evidence, "delete", "term") < 8.7
+    assert 9 <= between(evidence, "delete", "term") < 9.7
 
 
 def test_a_pod_that_needs_the_whole_step_does_not_keep_a_restarted_agent_from_its_services():

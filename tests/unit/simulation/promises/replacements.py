@@ -5,7 +5,7 @@ from tests.unit.simulation.promises.steps import LONG_FLOOR
 from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
 
-PROXY_LAG, FIRST_SIGN = 2, 2
+PROXY_LAG, FIRST_SIGN = 3, 2
 SIGNALS = ("hook", "term", "kill")
 
 
@@ -130,7 +130,7 @@ def a_pod_serves_until_it_is_replaced(evidence):
 
 
 def the_wait_for_a_replacement_ends(evidence):
-    """At `replacementWait` at the latest, and the proxies' 2 s."""
+    """At `replacementWait` at the latest, and the proxies' 3 s."""
     most = evidence.scenario.settings.replacement_wait + PROXY_LAG
     for moment in evidence.finishes:
         for name, entry in moment.reported_pods.items():

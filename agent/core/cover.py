@@ -1,0 +1,147 @@
+"""Whose requests survive a pod's eviction, and why not everyone's. `plan` and a drain ask here."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from agent.core.plan import Method, Plan
+from agent.core.pods import HASH_LABEL, OVERLAP_ANNOTATION, Pod
+from agent.core.services import Service
+from agent.core.settings import Settings
+
+PROXY_LAG = 3.0  # until every proxy has dropped an address; Traefik reloads at most every 2 s
+SHORTEST_MOVE = PROXY_LAG + 2
+
+ALLOW_MOVES = "kubectl nodegrace setup --allow-moves"
+HOW_TO_COVER = f"To cover an ingress's clients too, run '{ALLOW_MOVES}'"
+NO_GRANT = "the cluster does not allow moves"
+NOWHERE = "no other node takes pods"
+TURNED_OFF = "replacementWait is 0s"
+NO_TIME = "its grace leaves no time to wait"
+NO_PAUSE = "the kubelet cannot be paused"
+IN_PLACE = "it stops with the node"
+
+
+class Cover(enum.StrEnum):
+    MOVED = "moved"
+    KEPT_RUNNING = "kept-running"
+    NOT_COVERED = "not-covered"
+
+    def describe(self, reason: str) -> str:
+        words = {
+            Cover.MOVED: "moved",
+            Cover.KEPT_RUNNING: "kept running, for kube-proxy's clients only",
+            Cover.NOT_COVERED: "not covered",
+        }[self]
+        return f"{words} ({reason})" if reason else words
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """What a drain can do for a pod that serves requests. Each reason is empty if there is none."""
+
+    services: tuple[str, ...]
+    no_move: str
+    no_pause: str
+    gap: str = ""  # why requests can fail whatever is done
+
+    @property
+    def can_wait(self) -> bool:
+        return not (self.no_move and self.no_pause)
+
+    @property
+    def cover(self) -> Cover:
+        if self.gap or not self.can_wait:
+            return Cover.NOT_COVERED
+        return Cover.KEPT_RUNNING if self.no_move else Cover.MOVED
+
+    @property
+    def reason(self) -> str:
+        if self.can_wait:
+            return self.gap or self.no_move
+        return ", and ".join(dict.fromkeys([self.no_move, self.no_pause]))
+
+    def describe(self) -> str:
+        return self.cover.describe(self.reason)
+
+
+@dataclass(frozen=True)
+class Means:
+    """What the cluster and the node allow."""
+
+    no_move: str
+    can_pause: bool = True
+    api_inside_kubelet: bool = False  # so no pod can be evicted once the kubelet is stopped
+
+
+def foresee(
+    plan: Plan,
+    settings: Settings,
+    services: Sequence[Service],
+    means: Means,
+    *,
+    keeps_budgets: bool,
+) -> dict[str, Prospect]:
+    """The prospect of each pod that serves requests, by its UID."""
+    by_namespace = defaultdict(list)
+    for service in services:
+        by_namespace[service.namespace].append(service)
+    found = {}
+    for step in plan.steps:
+        left, after_kubelet = plan.left_for(step), step.critical and not keeps_budgets
+        no_pause = "" if means.can_pause or after_kubelet else NO_PAUSE
+        for pod in step.pods:
+            off = "" if settings.replacement_wait else TURNED_OFF
+            if step.method(pod) is Method.STOP or (after_kubelet and means.api_inside_kubelet):
+                off = IN_PLACE
+            elif not keeps_budgets and left - step.grace(pod, left) < SHORTEST_MOVE:
+                off = off or NO_TIME
+            reasons = {"no_move": means.no_move, "no_pause": no_pause, "off": off}
+            if prospect := prospect_of(pod, by_namespace[pod.namespace], **reasons):
+                found[pod.uid] = prospect
+    return found
+
+
+def prospect_of(
+    pod: Pod, services: Iterable[Service], *, no_move: str = "", no_pause: str = "", off: str = ""
+) -> Prospect | None:
+    """None if it serves no requests. The reasons given are the node's, and `off` forbids both."""
+    own = services_of(pod, services)
+    if not (own and pod.status.ready and not pod.status.terminating):
+        return None
+    names = tuple(sorted(each.name for each in own))
+    if never := why_no_overlap(pod) or off:
+        return Prospect(names, never, never)
+    if not pod.template_hash:
+        no_move = "no Deployment owns it"
+    elif any(HASH_LABEL in each.selector for each in own):
+        no_move = f"its Service selects by {HASH_LABEL}"
+    if all(each.headless for each in own):
+        no_pause = "its Service is headless"
+    return Prospect(names, no_move, no_pause, _gap(own))
+
+
+def services_of(pod: Pod, services: Iterable[Service]) -> list[Service]:
+    """A headless Service in front of any other pod than a Deployment's is only for finding it."""
+    return [s for s in services if s.selects(pod) and (pod.template_hash or not s.headless)]
+
+
+def why_no_overlap(pod: Pod) -> str:
+    """Why the pod must not go on running beside its replacement, if it must not."""
+    reasons = {
+        IN_PLACE: not pod.replaceable,
+        f"it has {OVERLAP_ANNOTATION}=false": pod.forbids_overlap,
+        "a Job's work must not be done twice": pod.controller == "Job",
+        "it has a persistent volume": pod.persistent and not pod.only_inline_volumes,
+        "it writes to a host volume": pod.writes_to_host,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def _gap(services: Sequence[Service]) -> str:
+    if all(each.lists_unready for each in services):
+        return "with publishNotReadyAddresses, nothing shows whether a replacement is ready"
+    if any(each.local_traffic for each in services):
+        return "with externalTrafficPolicy Local, a balancer may go on sending to this node"
+    return ""

@@ -1,0 +1,99 @@
+"""Finish or undo each move that no drain is following. The mark on the pod is the whole state."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection
+
+from agent.core.cover import PROXY_LAG, services_of
+from agent.core.errors import ApiError, ApiRefusedError, suppress_status
+from agent.core.pods import Pod
+from agent.core.text import some_of
+from agent.daemon.node.adapters import Adapters
+from agent.daemon.node.inventory import Inventory
+from agent.system.events import Kind, WarnOnce, log
+from agent.system.waiting import BackgroundTasks, growing_pauses
+
+PATIENCE = 10.0  # how long the way back waits for this, which then goes on in the background
+_TRIES = 6  # before a pod that is still out is worth a warning
+
+
+class LeftMoves:
+    def __init__(
+        self, inventory: Inventory, background: BackgroundTasks, is_draining: Callable[[], bool]
+    ) -> None:
+        self._inventory, self._background, self._is_draining = inventory, background, is_draining
+        self._task: asyncio.Task[object] | None = None
+
+    def review(self) -> None:
+        """Call this whenever the pods or the request in hand change."""
+        task = self._task if self._task and not self._task.done() else None
+        if self._is_draining():
+            if task:
+                task.cancel()
+            self._task = None
+        elif not task and marked(self._pods()):
+            work = end_moves(lambda: self._inventory.adapters, self._pods)
+            self._task = self._background.start("end the moves", work)
+
+    async def end(self) -> None:
+        self.review()
+        if self._task:
+            await asyncio.wait([self._task], timeout=PATIENCE)
+
+    def _pods(self) -> Collection[Pod]:
+        return self._inventory.watch.pods.values()
+
+
+def marked(pods: Collection[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.status.moving and not pod.status.terminating]
+
+
+async def end_moves(adapters: Callable[[], Adapters], pods: Callable[[], Collection[Pod]]) -> None:
+    """Runs until each marked pod is owned again, or deleted."""
+    warning, ended = WarnOnce(), set[str]()
+    for tries, pause in enumerate(growing_pauses(0.25, 30), 1):
+        if not (left := [pod for pod in marked(pods()) if pod.uid not in ended]):
+            return
+        problems = await asyncio.gather(*(_try_to_end(adapters(), pod, pods()) for pod in left))
+        ended |= {pod.uid for pod, problem in zip(left, problems, strict=True) if not problem}
+        if still_out := [f"{p.ref} ({why})" for p, why in zip(left, problems, strict=True) if why]:
+            if tries >= _TRIES:
+                warning.report(f"Still out of their ReplicaSets: {some_of(still_out)}")
+            await asyncio.sleep(pause)
+
+
+async def _try_to_end(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> str:
+    """Return why the move has not ended, if it has not."""
+    try:
+        if pod.status.released and await _is_surplus(adapters, pod, pods):
+            # If it were put back, the ReplicaSet might delete the replacement instead.
+            await adapters.cluster.mark_not_ready(pod)
+            await asyncio.sleep(PROXY_LAG)
+            await adapters.cluster.delete(pod, pod.grace or 1)
+            done = "deleted, since its ReplicaSet has all the pods that it wants"
+        elif await adapters.mover.put_back(pod):
+            done = "back in its ReplicaSet"
+        else:
+            return "no controller has adopted it yet"
+    except ApiError as error:
+        return str(error)
+    log.info(f"{pod.ref}: {done}", kind=Kind.POD_MOVE_ENDED, pod=pod.ref)
+    return ""
+
+
+async def _is_surplus(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> bool:
+    # What cannot be read is no reason to delete a pod.
+    with contextlib.suppress(ApiRefusedError):
+        wanted = (await adapters.mover.scale(pod)).wanted
+        owned = (each for each in pods if each.keeps_running and not each.status.moving)
+        ready = {
+            each.name for each in owned if each.namespace == pod.namespace and each.status.ready
+        }
+        if wanted:
+            services = services_of(pod, await adapters.cluster.services(pod.namespace))
+            if service := next((each for each in services if not each.lists_unready), None):
+                with suppress_status(403, 404):
+                    found = await adapters.cluster.endpoints(pod.namespace, service.name)
+                    ready |= found.ready_names
+        return pod.count_siblings(ready) >= wanted
+    return False

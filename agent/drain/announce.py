@@ -1,0 +1,36 @@
+"""Tell the cluster of a drain: the cordon, the Node's condition and its Events."""
+
+import asyncio
+
+from agent.core.modes import Trigger
+from agent.drain.api import resend
+from agent.drain.context import Drain
+
+CORDON_WAIT = 5.0
+
+
+def mark_node(drain: Drain) -> asyncio.Task[object]:
+    """Cordon the node in any phase, since an earlier process may have died before it could."""
+    cluster, settings, state = drain.ports.cluster, drain.settings, drain.state
+    why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
+    if reason := state.intent.reason:
+        why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
+    first_time, exclude = not state.pre_hooks_started, settings.exclude_from_load_balancers
+
+    def after_cordon(cordoning: asyncio.Task[object]) -> None:
+        if not cordoning.cancelled():
+            drain.api.update("set the node's condition", lambda: cluster.set_condition(why))
+            if first_time:
+                drain.post_event("DrainStarted", why)
+
+    async def cordon() -> None:
+        stay = state.intent.stay_cordoned
+        await cluster.cordon(unschedulable=settings.evict, exclude=exclude, stay=stay)
+
+    cordoning = drain.api.update("cordon the node", lambda: resend(cordon, CORDON_WAIT * 0.9))
+    cordoning.add_done_callback(after_cordon)
+    return cordoning
+
+
+def announce_end(drain: Drain, summary: str) -> None:
+    drain.post_event("DrainFinished", summary, warning=not drain.record.went_well)
