@@ -37,10 +37,10 @@ def main():
         agent.install()
         host.say(f"starting pods: {', '.join(app.name for app in (*MIXED, *traffic.SERVERS))}")
         deploy.start(node, MIXED)
-        with traffic.serving(node, peer) as client:
+        with traffic.moves_allowed(node), traffic.serving(node, peer) as client:
             agent.await_pods(len(MIXED) + len(traffic.SERVERS))
             show(node, "nodegrace plan")
-            host.say("systemctl reboot, under requests from a second node; the containers report:")
+            host.say("systemctl reboot, under requests through Traefik; the containers report:")
             with client.counting() as answers:
                 node.begin_shutdown()
                 narrate_shutdown(node)
@@ -56,9 +56,10 @@ def main():
         dead = len(node.cluster.dead_pods())
         print(f"All {len(MIXED)} pods run again. The node is {cordon}, with {dead} dead pods.")
         for server in traffic.SERVERS:
-            asked = answers[server.name]
-            failed = f"{asked.count(None)} of {len(asked)} requests failed"
-            print(f"The Service with {count(server.replicas, 'replica')}: {failed}.")
+            for route in reversed(traffic.ROUTES):
+                asked = answers[route, server.name]
+                failed = f"{asked.count(None)} of {len(asked)} requests failed"
+                print(f"{count(server.replicas, 'replica')}, through {route}: {failed}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Kubernetes and etcd, unpacked into the cache so that no service lands on the host."""
+"""Kubernetes, etcd and the like, unpacked into the cache so that no service lands on the host."""
 
 import sys
 
@@ -6,6 +6,7 @@ from tests.rig import host
 
 KUBERNETES = "1.34.3"  # the newest that conda-forge has
 OLDEST_KUBERNETES = "1.32.3"  # Kubernetes supports three minor versions at a time
+TRAEFIK = "3.7.1"
 
 # A process of its own gives the download a deadline, and works under a running event loop.
 FETCH = """
@@ -23,11 +24,18 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 
 def kubernetes(program, version=KUBERNETES):
     specs = tuple(f"kubernetes-{part} =={version}" for part in ("server", "node", "client"))
+    return _from_conda("kubernetes", specs) / "bin" / program
 
+
+def traefik():
+    return _from_conda("traefik", (f"traefik =={TRAEFIK}",)) / "bin/traefik"
+
+
+def _from_conda(name, specs):
     def fetch(folder):
         host.run(sys.executable, "-c", FETCH, folder, *specs, timeout=900)
 
-    return host.cached("kubernetes", specs, fetch) / "bin" / program
+    return host.cached(name, specs, fetch)
 
 
 def etcd():

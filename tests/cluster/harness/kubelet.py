@@ -13,6 +13,12 @@ from tests.rig.api import ApiError
 
 READY_AFTER = "test.invalid/ready-after"  # a pod's annotation, in seconds
 _ROOM = {"cpu": "8", "memory": "8Gi", "pods": "110"}
+RECONCILES_EVERY = 10
+# The unit, the name of the kubelet's process, and those of the unit's other processes.
+_LAYOUTS = {
+    "k3s": ("k3s.service", "k3s-server", "containerd"),
+    "rke2": ("rke2-agent.service", "kubelet", "rke2", "containerd"),
+}
 _addresses = (f"198.18.{number // 250}.{number % 250 + 1}" for number in range(60_000))
 
 
@@ -22,12 +28,42 @@ class StandInKubelet(Kubelet):
     def __init__(self, *arguments):
         self._pods, self._starting, self._beating = {}, {}, None
         self.ready = set()  # the names of the pods that are really ready
-        self.is_well = True
+        self.is_well, self._layout = True, None
+        self._by_address, self._reports = {}, {}
+        self.beside = {}  # the unit's other processes, by name
+        self.reconcile_in(RECONCILES_EVERY)
         super().__init__(*arguments)
 
     def start(self):
         super().start()
+        self._lay_out()
         self._beating = self._beating or asyncio.create_task(self._beat())
+
+    def laid_out_as(self, name):
+        self._layout = _LAYOUTS.get(name)
+        self._lay_out()
+        return self
+
+    def _lay_out(self):
+        if not self._layout:
+            return
+        unit, own, *others = self._layout
+        scratch, cgroup = self._scratch, f"system.slice/{unit}"
+        flags = scratch(f"/proc/{self.process.pid}/cmdline").read_text()
+        self.process.on_end()
+        self.beside = {n: scratch.spawn(["sleep", "infinity"], "/test/beside.log") for n in others}
+        for name, process in {**self.beside, own: self.process}.items():
+            scratch.show(process, cgroup, comm=f"{name}\n", cmdline=flags * (name == own))
+        scratch(f"/proc/{self.process.pid}/fd").symlink_to(self.process.proc / "fd")
+        pids = (str(each.pid) for each in (self.process, *self.beside.values()))
+        scratch.write(f"/sys/fs/cgroup/{cgroup}/cgroup.procs", "\n".join(pids))
+
+    def reconcile_in(self, seconds):
+        self._reconciles_at = time.monotonic() + seconds
+
+    def serves(self, address):
+        container = self._by_address.get(address)
+        return bool(container) and self.is_ready(container)
 
     async def close(self):
         await cancel(self._beating, *self._starting.values())
@@ -60,7 +96,18 @@ class StandInKubelet(Kubelet):
                     last, last_at = state, time.monotonic()
                 for uid, pod in list(self._pods.items()):
                     self._sync(uid, pod)
+                if time.monotonic() > self._reconciles_at:
+                    self.reconcile_in(RECONCILES_EVERY)
+                    await self._reconcile()
             await asyncio.sleep(0.05)
+
+    async def _reconcile(self):
+        """A real kubelet puts right a condition that somebody else has changed."""
+        for container in list(self._runtime.containers.values()):
+            if self.is_ready(container) and container.uid not in self._ending:
+                conditions = self._pods[container.uid]["status"].get("conditions", [])
+                if any(each.get("reason") == "NodeShutdown" for each in conditions):
+                    await self._reports[container.uid](True)
 
     async def _follow(self):
         while True:
@@ -79,7 +126,7 @@ class StandInKubelet(Kubelet):
 
     async def _run(self, pod):
         container, address = Container(self._scratch, pod), next(_addresses)
-        self._runtime.containers[container.id] = container
+        self._runtime.containers[container.id] = self._by_address[address] = container
         status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}
         own = {"name": "main", "containerID": f"containerd://{container.id}", "image": "none"}
 
@@ -89,6 +136,7 @@ class StandInKubelet(Kubelet):
             now = {**status, "conditions": conditions, "containerStatuses": statuses}
             await self._patch(f"{_path(pod)}/status", now)
 
+        self._reports[container.uid] = report
         await report(False)
         await asyncio.sleep(float(pod["metadata"].get("annotations", {}).get(READY_AFTER, 0.2)))
         self.ready.add(container.id)

@@ -1,0 +1,1 @@
+"""Moves, on a real control plane and behind a real Traefik."""
