@@ -7,6 +7,7 @@ from dataclasses import replace
 from agent.core.errors import ApiError, ApiRefusedError, ApiUnreachableError
 from agent.kube.cluster import EXCLUSION
 from agent.system.waiting import first_done, now
+from tests.unit.simulation.replicasets import ReplicaSets
 from tests.unit.simulation.scenario import API_FAULTS, API_HICCUPS
 from tests.unit.simulation.services import Services
 from tests.unit.simulation.setup import FULL, NONE, SetUp
@@ -35,7 +36,7 @@ class Api:
         self.setup = setup or self._own_setup()
         self.pods, self.events = {}, {}
         self.watch = self.kubelet = None
-        self.services = Services(world, self)
+        self.services, self.replica_sets = Services(world, self), ReplicaSets(world, self)
         self.on_delete = lambda: None
         self.graces = {}  # of the deleted pods
         self._migrating = set()
@@ -143,7 +144,17 @@ class Api:
                 return {"metadata": item["metadata"], "items": [item]}
             case _, ["namespaces", _, "configmaps", name]:
                 return self.setup.patch_lock(body) if body else self.setup.config_map(name)
+            case "GET", [_, "namespaces", _, "replicasets", family, "scale"]:
+                return self.replica_sets.scale(family)
+            case _, ["namespaces", _, "pods", name, *part] if self._is_deployed(name, method):
+                if method == "GET":
+                    return self.replica_sets.read(name)
+                sets = self.replica_sets
+                return (sets.patch_status if part else sets.patch_label)(name, body)
         return self._serve_own(method, path, body)
+
+    def _is_deployed(self, name, method):
+        return method in ("GET", "PATCH") and name in self.pods and self.pods[name].template_hash
 
     def _serve_own(self, method, path, body):
         match method, path:
@@ -170,7 +181,9 @@ class Api:
                 tenant = self.world.tenants[name]
                 if tenant.undeletable and now() < tenant.webhook_until:
                     raise ApiRefusedError(400, DENIED)
-                self._delete(name, body["gracePeriodSeconds"], "forced")
+                refused = self.world.has_noted("disrupt", pod=name)
+                spare = self.pods[name].status.released and not refused
+                self._delete(name, body["gracePeriodSeconds"], "surplus" if spare else "forced")
         return {}
 
     def _patch_node(self, patch):
@@ -196,7 +209,7 @@ class Api:
             refusal = ApiRefusedError(429, f"{DENIED}: eviction triggered evacuation")
         elif now() < tenant.webhook_until:
             refusal = ApiRefusedError(400, DENIED)
-        elif now() < tenant.budget_until and not self.pods[name].status.terminating:
+        elif self._is_protected(tenant) and not self.pods[name].status.terminating:
             needs = f"The disruption budget {tenant.budget_name} needs 1 healthy pods"
             causes = {"DisruptionBudget": needs}
             refusal = ApiRefusedError(429, "it would violate a budget", causes, 10)
@@ -204,6 +217,12 @@ class Api:
             return
         self.world.note("refuse", name, how)
         raise refusal
+
+    def _is_protected(self, tenant):
+        twins = self.replica_sets.elsewhere.get(tenant.pod.controller_name, ())
+        return now() < tenant.budget_until or (
+            tenant.needs_twin and not any(p.ready for p in twins)
+        )
 
     def _migrated(self, name):
         if boxes := self.world.running(name):
@@ -257,3 +276,5 @@ class Watch:
             old, self.pods, self._listed = self.pods, self._api.pods, True
             for name in [name for name in self._waiters if old.get(name) != self.pods.get(name)]:
                 self._waiters.pop(name).set()
+            if any(pod.status.moving for pod in self.pods.values()):
+                self.on_marks()

@@ -15,6 +15,7 @@ from tests.unit.simulation.scenario import (
     Behaviour,
     Earlier,
     Scenario,
+    deployed,
     tenant,
 )
 
@@ -32,6 +33,26 @@ def make_scenario(seed):
         standby=dice.random() < 0.08,
     )
     return _that_can_wait(dice, base) if seed % 4 == 3 else _with_flags_and_jobs(dice, base)
+
+
+def moving_scenario(seed):
+    """The same on a cluster that allows moves, with more crashes, and more Deployments."""
+    dice, base = random.Random(f"moves {seed}"), make_scenario(seed)
+    tenants = []
+    for each in (*base.tenants, tenant("site", _behaviour(dice, "main"), grace=5, service="site")):
+        if not (each.service and each.pod.controller == "ReplicaSet" and not each.arrives_at):
+            tenants.append(each)
+            continue
+        service = f"for-{each.pod.name}"
+        own = replace(each, service=service, pod=replace(each.pod, labels={"app": service}))
+        trouble = {name: dice.random() < 0.08 for name in ("needs_twin", "quota", "unmovable")}
+        tenants += [deployed(own, number=n, **trouble) for n in range(dice.choice([1, 1, 1, 3]))]
+    crashes = base.crashes
+    if not (crashes or base.has("disk")) and dice.random() < 0.5:
+        crashes = (dice.randint(3, 14),)
+    watchdog = dice.choice([NEVER] * 4 + [10, 30])
+    moves = {"may_move": dice.random() < 0.95, "watchdog": watchdog, "crashes": crashes}
+    return replace(base, tenants=tuple(tenants), other_node=True, **moves)
 
 
 def _with_company(dice, tenants):

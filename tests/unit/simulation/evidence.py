@@ -18,6 +18,7 @@ class Moment:
     mounted: set
     marks: tuple
     objects: dict
+    replica_sets: dict  # how many pods each has, and wants
     events: list
     record: object
     status: object

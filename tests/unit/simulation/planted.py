@@ -652,6 +652,35 @@ FAULTS = [
         _never_ready,
         _all_of(_reboot, _service),
     ),
+    # Moves.
+    Fault(
+        "no_move_is_left_behind",
+        "the way back ends no move",
+        "agent.daemon.returning.moves.marked",
+        lambda _: [],
+        lambda each: each.cancelled_at < NEVER,
+    ),
+    Fault(
+        "a_pod_that_is_out_serves_until_it_is_replaced",
+        "a pod that is out is evicted at once",
+        f"{PODS}.evict.wait_for_move",
+        _nothing,
+        _shutdown,
+    ),
+    Fault(
+        "no_move_is_made_up",
+        "on k3s a moved pod stays in its Service",
+        "agent.kube.cluster.Cluster.mark_not_ready",
+        _nothing,
+        lambda each: each.one_unit,
+    ),
+    Fault(
+        "a_pause_fits_the_watchdog",
+        "the watchdog is ignored",
+        "tests.unit.simulation.kubelet.KubeletAdapter.longest_pause",
+        lambda _: NEVER,
+        lambda each: each.watchdog == 10,
+    ),
     # Budgets.
     Fault(
         "no_budget_is_overridden_unasked",

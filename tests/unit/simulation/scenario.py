@@ -47,6 +47,9 @@ class Tenant:
     service: str | None = None
     placed_in: float = 1  # from its deletion until its replacement has an address
     ready_in: float = 5  # from then on
+    needs_twin: bool = False  # its budget allows its eviction only once a replacement is ready
+    quota: bool = False  # its ReplicaSet can make no pod while this one is there
+    unmovable: bool = False  # a webhook gets the mover's patch refused
 
     @property
     def budget_name(self):
@@ -148,3 +151,13 @@ def tenant(name, *containers, controller="ReplicaSet", **fields):
     pod = Pod("default", name, name, controller=controller, status=status, **fields)
     pod = replace(pod, namespace="kube-system") if pod.critical else pod
     return Tenant(pod, containers, **own)
+
+
+def deployed(original, family=None, number=0, **fields):
+    """The same tenant, as a Deployment makes and names it."""
+    maker = f"{family or original.pod.name}-h"
+    name = f"{maker}-{number:05}"
+    ids = {f"{name}/{each.name}": each.name for each in original.containers}
+    own = {"name": name, "uid": name, "template_hash": "h", "controller_name": maker}
+    pod = replace(original.pod, **own, status=replace(original.pod.status, container_ids=ids))
+    return replace(original, pod=pod, **fields)

@@ -35,17 +35,23 @@ class Services:
             {"nodeName": "node1", "targetRef": {"uid": tenant.pod.uid}}
             for tenant in self._pods[key]
             if now() < self._deleted_at.get(tenant.pod.name, now()) + LAG
+            if self._api.pods.get(tenant.pod.name, tenant.pod).status.ready
         ]
         there = [{"nodeName": "node2", "ip": "198.18.0.3"}]
         subset = {
             "addresses": here + there * (key in self._ready),
             "notReadyAddresses": there * (key in self._placed),
         }
+        for pod in self._api.replica_sets.behind(key[1]):
+            address = {"nodeName": "node2", "ip": pod.name, "targetRef": {"name": pod.name}}
+            subset["addresses" if pod.ready else "notReadyAddresses"] += [address] * pod.placed
         return {"subsets": [subset]}
 
     def replace(self, name):
         tenant, self._deleted_at[name] = self._world.tenants[name], now()
-        if tenant.service and tenant.pod.controller != "StatefulSet":
+        if tenant.pod.template_hash:
+            self._api.replica_sets.notice(name)
+        elif tenant.service and tenant.pod.controller != "StatefulSet":
             key = tenant.pod.namespace, tenant.service
             self._world.later(tenant.placed_in, self._placed.add, key)
             self._world.later(tenant.placed_in + tenant.ready_in, self._serve, key)

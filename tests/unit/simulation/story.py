@@ -243,6 +243,7 @@ class Story:
             running=[box for box in self.world.running() if not box.doomed],
             marks=self.api.marks(),
             objects=dict(self.api.pods),
+            replica_sets=self.api.replica_sets.numbers(),
             events=list(self.api.events.values()),
             record=record,
             status=agent.read_status(),

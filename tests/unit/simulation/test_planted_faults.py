@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from tests.unit.simulation.draws import make_scenario
+from tests.unit.simulation.draws import make_scenario, moving_scenario
 from tests.unit.simulation.planned import play
 from tests.unit.simulation.planted import FAULTS, ONE_SECOND
-from tests.unit.simulation.promises import CHECKS, broken
+from tests.unit.simulation.promises import CHECKS, broken, moves
 
 TRIES = 40
 BY_NAME = {check.__name__: check for check in CHECKS}
@@ -21,7 +21,8 @@ def fails(fault, scenario):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_planted_fault_is_caught(monkeypatch, fault):
-    scenarios = filter(fault.where, map(scenario_of, itertools.count()))
+    draw = moving_scenario if BY_NAME[fault.check] in moves.CHECKS else scenario_of
+    scenarios = filter(fault.where, map(draw, itertools.count()))
     with monkeypatch.context() as planting:
         planting.setattr(fault.target, fault.stand_in)
         failing = (each for each in itertools.islice(scenarios, TRIES) if fails(fault, each))

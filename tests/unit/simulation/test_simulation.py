@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from tests.unit.simulation.draws import make_scenario, plain_scenario
+from tests.unit.simulation.draws import make_scenario, moving_scenario, plain_scenario
 from tests.unit.simulation.planned import play
 from tests.unit.simulation.promises import CHECKS, Tally, broken
 from tests.unit.simulation.promises.replacements import covered_evictions
@@ -19,11 +19,11 @@ RARE += (4_008_496, 16_039_071, 4_055_107, 11_004_061)
 
 
 @functools.cache
-def batch(first):
+def batch(first, draw=make_scenario):
     """The tally of a batch of seeds, its failures, and in how many promise 10 covered a pod."""
     tally, failures, covered = Tally(), {}, 0
     for seed in range(first, first + BATCH):
-        evidence = play(make_scenario(seed))
+        evidence = play(draw(seed))
         covered += any(covered_evictions(evidence))
         if found := tally.add(evidence):
             failures[seed] = found
@@ -43,6 +43,17 @@ def quick_batches():
 )
 def test_the_promises_hold(first):
     assert batch(first)[1] == {}
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        pytest.param(first, marks=[pytest.mark.extended] * bool(first))
+        for first in range(0, 3000, BATCH)
+    ],
+)
+def test_the_promises_hold_with_moves(first):
+    assert batch(first, moving_scenario)[1] == {}
 
 
 @pytest.mark.parametrize("seed", RARE)
@@ -99,7 +110,11 @@ def test_the_promises_hold_when(seed):
 
 
 def test_every_check_is_judged():
-    judged = {name for tally, *_ in quick_batches() for name in +tally.judged}
+    judged = {
+        name
+        for tally, *_ in (*quick_batches(), batch(0, moving_scenario))
+        for name in +tally.judged
+    }
     assert judged == {check.__name__ for check in CHECKS}
 
 

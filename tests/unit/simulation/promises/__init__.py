@@ -12,6 +12,7 @@ from tests.unit.simulation.promises import (
     grace,
     kubelet,
     losses,
+    moves,
     order,
     planned,
     replacements,
@@ -21,7 +22,7 @@ from tests.unit.simulation.promises import (
 )
 
 _SUBJECTS = order, deadlines, grace, scope, losses, kubelet, way_back, replacements, budgets
-CHECKS = tuple(check for each in (*_SUBJECTS, planned, reports) for check in each.CHECKS)
+CHECKS = tuple(check for each in (*_SUBJECTS, planned, reports, moves) for check in each.CHECKS)
 
 
 class Tally:

@@ -6,6 +6,7 @@ from tests.unit.simulation.promises.verdict import require
 from tests.unit.simulation.scenario import NEVER
 
 PROXY_LAG, FIRST_SIGN = 3, 2
+SHORTEST_WATCHDOG = 14
 SIGNALS = ("hook", "term", "kill")
 
 
@@ -21,13 +22,16 @@ def covered_evictions(evidence):
     """The evictions to which the promise applies."""
     scenario = evidence.scenario
     # A Node whose kubelet is down is not Ready, so no requests are routed to its pods.
-    if scenario.one_unit or scenario.has("kubelet-down") or not scenario.settings.replacement_wait:
+    no_pause = scenario.one_unit or scenario.watchdog < SHORTEST_WATCHDOG
+    if no_pause or scenario.has("kubelet-down") or not scenario.settings.replacement_wait:
         return
     for eviction in evidence.happenings("delete"):
         tenant = evidence.tenants[eviction.pod]
         pod = tenant.pod
         if not tenant.service or pod.persistent or pod.controller == "Job":
             continue
+        if evidence.first("take out", pod=pod.name) < eviction.at:
+            continue  # moves.py judges it
         lone = pod.controller == "StatefulSet" and served_at(evidence, tenant) > eviction.at
         stopping = evidence.first(*SIGNALS, pod=pod.name) < eviction.at
         if not (lone or stopping or _held_up_until_another_pod_stops(evidence, eviction)):
@@ -66,6 +70,8 @@ def serves_until(evidence, eviction):
         max(at, served_at(evidence, tenant)) + PROXY_LAG,
         at + scenario.settings.replacement_wait,
     ]
+    pauses = [each.at for each in evidence.happenings("pause the kubelet") if each.at <= at]
+    limits.append(max(pauses, default=at) + scenario.watchdog / 2 - 2)
     if not scenario.has_endpoints:
         limits.append(at + PROXY_LAG)
     elif not scenario.other_node and any(
@@ -140,6 +146,10 @@ def the_wait_for_a_replacement_ends(evidence):
                     evidence.first("delete", pod=name),
                     moment.at,
                 )
+                taken_at = evidence.first("take out", pod=name)
+                if taken_at < NEVER:
+                    # Its budget may have held it up until a later look found the replacement.
+                    away += evidence.first("delete", pod=name) - taken_at
                 yield require(
                     entry["replacementSeconds"] <= most + away,
                     f"{name} waited for {entry['replacementSeconds']}s",

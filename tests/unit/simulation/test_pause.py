@@ -1,4 +1,4 @@
-"""Make before break, with its exact times."""
+"""Make before break with no move, with its exact times."""
 
 import functools
 import itertools

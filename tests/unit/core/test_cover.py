@@ -1,0 +1,92 @@
+"""What `plan` foresees for a pod that serves requests."""
+
+from dataclasses import replace
+
+import pytest
+
+from agent.core.cover import NO_GRANT, Means, foresee
+from agent.core.plan import make_plan
+from agent.core.pods import CRITICAL_PRIORITY
+from agent.core.settings import Settings, two_bands
+from agent.kube.podjson import parse_pod, parse_service
+
+HASH, MARK = "pod-template-hash", "nodegrace.io/moving"
+OWNER = {"kind": "ReplicaSet", "name": "web-abc", "controller": True}
+GRANTED, K3S = Means(""), Means("", can_pause=False, api_inside_kubelet=True)
+KEPT = "kept running, for kube-proxy's clients only"
+
+
+def pod(metadata=(), **spec):
+    about = {"name": "web-abc-12345", "generateName": "web-abc-", "ownerReferences": [OWNER]}
+    about |= {"labels": {"app": "web", HASH: "abc"}, **dict(metadata)}
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    spec = {"terminationGracePeriodSeconds": 30, **spec}
+    return parse_pod({"metadata": about, "spec": spec, "status": ready})
+
+
+def told(given, means=GRANTED, *, service=(), keeps_budgets=False, **settings):
+    front = parse_service({"spec": {"selector": {"app": "web"}, **dict(service)}})
+    settings = Settings(**settings)
+    found = foresee(
+        make_plan([given], settings), settings, [front], means, keeps_budgets=keeps_budgets
+    )
+    return found[given.uid].describe() if found else None
+
+
+def test_the_grant_and_the_pause_decide():
+    assert told(pod()) == told(pod(), K3S) == "moved"
+    assert told(pod(), Means(NO_GRANT)) == f"{KEPT} ({NO_GRANT})"
+    neither = f"not covered ({NO_GRANT}, and the kubelet cannot be paused)"
+    assert told(pod(), replace(K3S, no_move=NO_GRANT)) == neither
+
+
+@pytest.mark.parametrize(
+    ("given", "means", "reason"),
+    [
+        (pod(terminationGracePeriodSeconds=300), GRANTED, "its grace leaves no time to wait"),
+        (
+            pod(priority=CRITICAL_PRIORITY, terminationGracePeriodSeconds=5),
+            K3S,
+            "it stops with the node",
+        ),
+    ],
+)
+def test_a_planned_reboot_covers_what_a_shutdown_cannot(given, means, reason):
+    assert (
+        told(given, means, bands=two_bands(120, 0 if means is GRANTED else 30))
+        == f"not covered ({reason})"
+    )
+    assert told(given, means, keeps_budgets=True) == "moved"
+
+
+def test_the_settings_can_forbid_both():
+    assert told(pod(), replacement_wait=0) == "not covered (replacementWait is 0s)"
+    assert told(pod(), evict=False) == "not covered (it stops with the node)"
+
+
+def test_a_pod_that_its_service_would_drop_is_not_moved():
+    by_hash = {"selector": {HASH: "abc"}}
+    assert told(pod(), service=by_hash) == f"{KEPT} (its Service selects by {HASH})"
+
+
+def test_an_alias_serves_no_pod():
+    assert told(pod(), service={"type": "ExternalName"}) is None
+
+
+def test_a_pod_that_is_out_is_not_taken_for_a_bare_one():
+    out = pod({"ownerReferences": [], "labels": {}, "annotations": {MARK: "abc"}})
+    assert (out.replaceable, out.controller_name, out.status.released) == (True, "web-abc", True)
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        {"generateName": None},
+        {"annotations": {MARK: "../x"}, "labels": {}},
+        {"annotations": {MARK: "abc", "kubernetes.io/config.mirror": "x"}},
+        {"ownerReferences": [OWNER | {"kind": "DaemonSet"}]},
+    ],
+)
+def test_a_mark_on_a_pod_that_no_deployment_made_means_nothing(forgery):
+    forged = pod({"ownerReferences": [], "annotations": {MARK: "abc"}} | forgery)
+    assert (forged.replaceable, forged.status.moving) == (False, False)

@@ -1,0 +1,121 @@
+"""Moves, with their exact times, and under crashes."""
+
+import asyncio
+
+import pytest
+
+from agent.core.cover import Cover
+from agent.core.pods import CRITICAL_PRIORITY
+from agent.core.settings import Settings
+from agent.system.events import Kind
+from tests.unit.simulation import planned
+from tests.unit.simulation.promises import broken
+from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Scenario, deployed
+from tests.unit.simulation.test_pause import DB, WEB, tenant
+from tests.unit.simulation.test_stories import STUBBORN, when
+
+NAME = "web-h-00000"
+TRIGGERS = ["logind", "systemd", "evict", "all", "reboot", "keep-budgets"]
+
+
+def play(*tenants, **options):
+    options = {"latency": 0.001, "may_move": True, "other_node": True} | options
+    evidence = planned.play(Scenario(tenants, **options))
+    assert not broken(evidence), f"{broken(evidence)}\n{evidence}"
+    return evidence
+
+
+def covers(evidence):
+    return {entry.cover for entry in evidence.record.pods.values() if entry.cover}
+
+
+@pytest.mark.parametrize("trigger", TRIGGERS)
+def test_a_pod_is_evicted_once_it_is_replaced_and_runs_three_seconds_more(trigger):
+    evidence = play(deployed(WEB, needs_twin=True), trigger=trigger)
+    assert 6 < when(evidence, "delete") < 6.6
+    assert 3 <= when(evidence, "term") - when(evidence, "delete") < 3.7
+    assert covers(evidence) == {Cover.MOVED}
+
+
+def test_a_notice_moves_too():
+    notice = {"trigger": "notice", "notice_gives": 120, "settings": Settings(notices={"aws": ""})}
+    assert covers(play(deployed(WEB), **notice)) == {Cover.MOVED}
+
+
+def test_a_critical_workload_is_moved_with_the_kubelet_stopped():
+    evidence = play(deployed(tenant("web", service="web", priority=CRITICAL_PRIORITY)))
+    assert when(evidence, "stop the kubelet") < when(evidence, "take out")
+    assert covers(evidence) == {Cover.MOVED}
+
+
+@pytest.mark.parametrize(
+    ("others", "options"),
+    [((), {"one_unit": True}), ((), {"watchdog": 10}), ((tenant("slow", STUBBORN),), {})],
+    ids=["k3s", "a short watchdog", "another pod is stopping"],
+)
+def test_with_no_pause_the_pod_leaves_its_service_before_its_eviction(others, options):
+    evidence = play(deployed(WEB), *others, trigger="evict", **options)
+    assert 3 <= when(evidence, "delete", NAME) - when(evidence, "withdraw") < 3.5
+    assert (covers(evidence), evidence.happenings("pause the kubelet")) == ({Cover.MOVED}, [])
+
+
+def test_other_pods_do_not_wait_for_a_move():
+    assert when(play(deployed(WEB), DB), "term", "db") < 0.5
+
+
+@pytest.mark.parametrize("trigger", ["logind", "reboot"])
+def test_100_lone_replicas_take_no_more_than_twice_as_long_as_one(trigger):
+    def last_exit(number):
+        pods = [deployed(tenant(f"web{n}", service=f"web{n}")) for n in range(number)]
+        evidence = play(*pods, trigger=trigger, latency=0.02)
+        assert covers(evidence) == {Cover.MOVED}
+        return evidence.happenings("exit")[-1].at - TRIGGER_AT
+
+    assert last_exit(100) <= 2 * last_exit(1)
+
+
+@pytest.mark.parametrize(("trigger", "wait"), [("logind", 30), ("reboot", 300)])
+def test_with_no_room_there_is_one_wait(trigger, wait):
+    evidence = play(deployed(WEB, placed_in=NEVER), trigger=trigger)
+    assert wait <= when(evidence, "delete") < wait + 1
+    assert covers(evidence) == {Cover.NOT_COVERED}
+    assert "requests may have failed" in evidence.said(Kind.DRAIN_FINISHED)[0]
+
+
+def test_a_replacement_that_takes_ten_minutes_still_frees_its_budget():
+    evidence = play(deployed(WEB, needs_twin=True, ready_in=600), trigger="reboot")
+    assert (covers(evidence), evidence.happenings("put back")) == ({Cover.MOVED}, [])
+
+
+def test_a_reboot_loses_no_move_to_an_outage():
+    outage = {"faults": {"api-refuses": TRIGGER_AT + 2}, "lasts": {"api-refuses": 20}}
+    evidence = play(deployed(WEB, ready_in=60), trigger="reboot", **outage)
+    assert covers(evidence) == {Cover.MOVED}
+
+
+@pytest.mark.parametrize("after", range(2, 14))
+@pytest.mark.parametrize("how", [{}, {"trigger": "reboot"}, {"one_unit": True}], ids=str)
+def test_a_restarted_agent_goes_on_from_any_step(after, how):
+    replicas = (deployed(WEB, number=number) for number in range(2))
+    assert covers(play(*replicas, crashes=(after,), **how)) == {Cover.MOVED}
+
+
+@pytest.mark.parametrize("at", [0.002, 0.004, 0.006, 0.008, 0.1, 3, 6.2, 7])
+def test_resume_at_any_step_leaves_the_deployment_whole(at):
+    evidence = play(deployed(WEB), trigger="evict", one_unit=True, cancelled_at=TRIGGER_AT + at)
+    assert evidence.end.replica_sets == {"web-h": (1, 1)}
+
+
+def test_a_pause_ends_before_the_kubelets_watchdog_would():
+    evidence = play(tenant("web", service="web", ready_in=NEVER), watchdog=30)
+    assert 12 < when(evidence, "unpause the kubelet") <= 13.1
+
+
+def test_a_wait_that_had_to_be_skipped_is_reported(monkeypatch):
+    async def never(*_):
+        await asyncio.Future()
+
+    monkeypatch.setattr("agent.kube.cluster.Cluster.services", never)
+    evidence = planned.play(Scenario((WEB,), latency=0.001))
+    assert "Services could not be listed" in evidence.record.pods["web"].note
+    assert (evidence.drained.exit_status, len(evidence.said(Kind.POD_NOT_REPLACED))) == (1, 1)
