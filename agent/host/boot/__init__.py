@@ -1,0 +1,1 @@
+"""What the host's next boot will load and wait for."""

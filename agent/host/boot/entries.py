@@ -1,0 +1,35 @@
+"""An entry of a boot loader's menu, and what GRUB and systemd-boot share in reading one."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.host.files import read_text
+
+
+@dataclass(frozen=True)
+class Entry:
+    kernel: Path
+    initrds: tuple[Path, ...] = ()
+    options: tuple[str, ...] = ()  # the kernel's command line
+    source: Path | None = None  # the file that has the entry, or None if it is a guess
+
+
+def read_fields(file: Path) -> dict[str, str]:
+    """Read a file of the Boot Loader Specification. A repeated key's values are joined."""
+    fields: dict[str, str] = {}
+    for key, value in re.findall(r"(?m)^[ \t]*([\w-]+)[ \t]+(.*\S)", read_text(file) or ""):
+        fields[key] = f"{fields.get(key, '')} {value}".strip()
+    return fields
+
+
+def version_order(version: str) -> list[tuple[int, str]]:
+    """Return a key that sorts as rpm does: a number by its value, and after any word."""
+    parts = re.findall(r"[0-9]+|[A-Za-z]+", version)
+    return [(int(part), "") if part.isdigit() else (-1, part) for part in parts]
+
+
+def option(options: tuple[str, ...], name: str) -> str | None:
+    """Return the value of a kernel option. The last one counts."""
+    values = [word.partition("=")[2] for word in options if word.startswith(f"{name}=")]
+    return values[-1].strip("\"'") if values else None

@@ -1,0 +1,77 @@
+"""Which kernel boots next. This reads a few small files, and runs no program."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from agent.core.errors import HostError
+from agent.host.boot import grub, systemd_boot
+from agent.host.boot.entries import Entry, option, version_order
+from agent.host.boot.image import Image, read_image
+from agent.host.files import read_text, unreadable
+from agent.host.paths import Paths
+
+# On these hosts the next boot may have another root, with its own kernel and modules.
+_IMAGE_BASED = ("/run/ostree-booted", "/usr/sbin/transactional-update")
+_NAMED = re.compile(r"(?:/(?:vmlinu[xz]|[Ii]mage)-|/(?=[^/]+/linux[^/]*$))(\d+\.\d+[^/]*)")
+_INITRAMFS_NAMES = ("initrd.img-{}", "initramfs-{}.img", "initrd-{}")
+
+
+@dataclass(frozen=True)
+class NextKernel:
+    version: str  # as `uname -r` will print it
+    running: str
+    entry: Entry
+    image: Image | None  # None if the file is missing
+
+    @property
+    def is_newer(self) -> bool:
+        return version_order(self.version) > version_order(self.running)
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether no boot loader names it, and it is only the newest in /boot."""
+        return self.entry.source is None
+
+
+def next_kernel(paths: Paths) -> NextKernel:
+    """Raise NodegraceError, with the reason, if that cannot be told."""
+    if not (running := (read_text(paths.proc / "sys/kernel/osrelease") or "").strip()):
+        raise HostError("the running kernel's version is not known")
+    if any(os.path.lexists(paths(name)) for name in _IMAGE_BASED):
+        raise HostError("this host boots from images or snapshots, so its next kernel is not known")
+    try:
+        entry = _loaders_choice(paths) or _newest_installed(paths, running)
+    except OSError as error:
+        raise unreadable(error) from error
+    image = read_image(entry.kernel)
+    named = _NAMED.search(os.path.realpath(entry.kernel))
+    if not (version := (image and image.version) or (named and named[1])):
+        raise HostError(f"the version of {entry.kernel}, which boots next, is not known")
+    return NextKernel(version, running, entry, image)
+
+
+def running_options(paths: Paths) -> tuple[str, ...]:
+    return tuple((read_text(paths.proc / "cmdline") or "").split())
+
+
+def _loaders_choice(paths: Paths) -> Entry | None:
+    """A loader's files count only if it made this boot, since images often have unused ones."""
+    if systemd_boot.is_in_use(paths):
+        return systemd_boot.default_entry(paths)
+    booted_image = option(running_options(paths), "BOOT_IMAGE")
+    return grub.default_entry(paths, booted_image) if booted_image else None
+
+
+def _newest_installed(paths: Paths, running: str) -> Entry:
+    files = {m[1]: f for f in paths("/boot").glob("*-*") if (m := _NAMED.fullmatch(f"/{f.name}"))}
+    if running not in files:
+        raise HostError("no boot loader's menu names the next kernel, which may come from outside")
+    # Another flavour, such as a debug kernel, is installed beside the usual one and is not chosen.
+    newest = max((v for v in files if _flavour(v) == _flavour(running)), key=version_order)
+    initrds = (paths(f"/boot/{name.format(newest)}") for name in _INITRAMFS_NAMES)
+    return Entry(files[newest], tuple(filter(os.path.exists, initrds)), running_options(paths))
+
+
+def _flavour(version: str) -> list[str]:
+    return re.findall("[a-z]+", version)
