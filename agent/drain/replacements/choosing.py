@@ -51,6 +51,7 @@ def note_uncovered(drain: Drain, pods: Iterable[Pod]) -> None:
             services = drain.replacements.services.get(pod.namespace, ())
             if prospect := prospect_of(pod, services, off=off):
                 entry.uncovered = prospect.reason
+                drain.save(entry)
 
 
 def _is_undecided(task: PodTermination) -> bool:

@@ -19,7 +19,8 @@ _LAYOUTS = {
     "k3s": ("k3s.service", "k3s-server", "containerd"),
     "rke2": ("rke2-agent.service", "kubelet", "rke2", "containerd"),
 }
-_addresses = (f"198.18.{number // 250}.{number % 250 + 1}" for number in range(60_000))
+# The first few networks are those of the guests, which a namespace of the rig routes to them.
+_addresses = (f"198.18.{number // 250}.{number % 250 + 1}" for number in range(4000, 60_000))
 
 
 class StandInKubelet(Kubelet):

@@ -27,6 +27,11 @@ def autoscale(shop, name):
     shop.api.create(path, {"metadata": {"name": name}, "spec": spec})
 
 
+def relabelled(shop):
+    patches = (each for each in shop.home.cluster.requests() if each.what == "patch pods")
+    return {each.name.rsplit("-", 2)[0] for each in patches}
+
+
 async def finding(shop):
     checks = (await shop.home.agent.command("check", "-ojson")).json()["checks"]
     return next(each for each in checks if each["id"] == "lone-replicas")
@@ -113,7 +118,7 @@ async def test_without_the_grant_requests_fail_and_everything_says_so(site):
     assert await shop.covers() == kept
     told = (await shop.home.agent.command("report")).output
     assert f"kept running, for kube-proxy's clients only ({NO_GRANT})" in told
-    assert not shop.home.cluster.requests("patch pods")
+    assert not relabelled(shop)
 
 
 @extended
@@ -144,10 +149,10 @@ async def test_each_pod_that_is_not_covered_has_its_reason_and_is_never_doubled(
     }
     assert "it writes to a host volume" in (await finding(shop))["message"]
     done = await shop.home.agent.command("drain")
-    assert (done.status, await shop.covers()) == (0, foreseen), done.output
+    assert done.status == 0, done.output
+    assert await shop.covers() == foreseen
     assert "requests may have failed for" in done.output
-    taken = {each.name.rsplit("-", 2)[0] for each in shop.home.cluster.requests("patch pods")}
-    assert taken == {"reader", "secrets", "headless", "eager", "local"}
+    assert relabelled(shop) == {"reader", "secrets", "headless", "eager", "local"}
     await shop.left_nothing()
 
 
@@ -164,11 +169,10 @@ async def test_a_namespace_with_2000_services_and_a_slow_api_loses_no_wait(grant
     await shop.home.wire.cut()
     assert (await shop.home.agent.command("drain")).status == 0
     assert await shop.covers() == {"web": MOVED}
-    shop.api.delete(path)
 
 
 @extended
-async def test_a_notice_or_a_drain_in_a_hurry_moves_too(granted):
+async def test_a_full_drain_moves_a_critical_workload_too(granted):
     shop = await Shop.open(granted)
     shop.deploy("web")
     shop.deploy("dns", priorityClassName="system-cluster-critical")
