@@ -7,10 +7,12 @@ from dataclasses import replace
 from agent.checks.facts import Facts
 from agent.checks.taints import UNREACHABLE, toleration_of
 from agent.checks.verdict import Verdict, known, listed, ok, skip, warn
-from agent.core.plan import make_plan
-from agent.core.pods import Pod, Trait
+from agent.core.plan import ORDINARY, make_plan
+from agent.core.pods import ROLE_ANNOTATION, Pod, Trait
+from agent.core.providers import profile_of
 from agent.core.roles import IN_ORDER, Role, role_of
 from agent.core.settings import BY_PRIORITY, CRITICAL, TOTAL, Band, Settings
+from agent.core.text import some_of
 from agent.core.values import MAX_SECONDS
 
 _ROUNDS = 10
@@ -105,6 +107,12 @@ def order(facts: Facts) -> Verdict:
             fix.append(f"If {pod.ref} is what it claims, add {pod.namespace} to trustedNamespaces.")
         if not pod.critical and any(user.critical for user in left):
             fix.append(f"Give {pod.ref} 'priorityClassName: system-node-critical'.")
-    return (
-        warn(listed(found), *fix) if found else ok("storage and network pods outlive their users")
-    )
+    ordinary = [pod for step in plan.steps if step.role in ORDINARY for pod in step.pods]
+    profiles = [(pod, profile_of(pod)) for pod in ordinary]
+    for pod, own in (each for each in profiles if each[1].provides):
+        later = ((user, theirs) for user, theirs in profiles if turn[user.uid] >= turn[pod.uid])
+        if refs := [user.ref for user, theirs in later if theirs.uses(own)]:
+            found.append(f"{pod.ref} serves {own.what}, and does not outlive {some_of(refs, 1)}")
+            plain = f"annotate it {ROLE_ANNOTATION}={claims[pod.uid]}"
+            fix.append(f"Give {pod.ref} its users' priority or, if they do not need it, {plain}.")
+    return warn(listed(found), *fix) if found else ok("pods that serve others outlive their users")

@@ -89,7 +89,7 @@ def foresee(
         by_namespace[service.namespace].append(service)
     found = {}
     for step in plan.steps:
-        left, after_kubelet = plan.left_for(step), step.critical and not keeps_budgets
+        left, after_kubelet = plan.left_for(step), not (step.evicts_first or keeps_budgets)
         no_pause = "" if means.can_pause or after_kubelet else NO_PAUSE
         for pod in step.pods:
             off = "" if settings.replacement_wait else TURNED_OFF

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from agent.core import roles
 from agent.core.pods import Pod
+from agent.core.providers import Profile, profile_of
 from agent.core.roles import ETCD, Role
 from agent.core.settings import BY_PRIORITY, Band, Settings
 
 LONG_FLOOR, SHORT_FLOOR = 10.0, 3.0
 _DEEPEST = 2  # pods that own each other add at most this many steps, however long the chain
+ORDINARY = (Role.WORKLOAD, Role.SERVICE)  # the other roles outlive these in any case
+_PROVIDERS = "providers for "
 _RANKED_TITLES = {
     (Role.STORAGE, roles.GATEWAY): "storage gateways",
     (Role.STORAGE, roles.ON_VOLUMES): "storage pods with volumes",
@@ -38,6 +41,7 @@ class Step:
     to_evict: frozenset[str]  # UIDs
     most: float  # the band's time, shrunk to fit
     guarantee: float  # what it gets however long the earlier steps take
+    evicts_first: bool  # a shutdown evicts its pods while the kubelet runs
 
     def method(self, pod: Pod) -> Method:
         return Method.EVICT if pod.uid in self.to_evict else Method.STOP
@@ -78,6 +82,7 @@ class _Place(NamedTuple):
     rank: int
     band: Band
     depth: int = 0  # in a chain of pods that own each other
+    providers: int = 0  # in a chain of pods that serve each other
 
     @property
     def role(self) -> Role:
@@ -94,15 +99,16 @@ def make_plan(
     available = settings.wanted if limit is None else max(0, min(limit, settings.wanted))
     scale = available / settings.wanted
     groups: dict[_Place, list[Pod]] = defaultdict(list)
-    to_evict = set()
+    to_evict = set[str]()
     ordered = sorted(pods, key=lambda pod: (pod.namespace, pod.name, pod.uid))
     running = [pod for pod in ordered if settings.enabled and not pod.status.finished]
     by_uid = {pod.uid: pod for pod in running}
+    places = {pod.uid: _place(pod, settings, by_uid) for pod in running}
+    if settings.evict:
+        to_evict = {p.uid for p in running if _movable(p, places[p.uid].role)} - set(in_place)
+    _put_providers_after_users(running, places)
     for pod in running:
-        place = _place(pod, settings, by_uid)
-        if _movable(pod, place.role) and settings.evict and pod.uid not in in_place:
-            to_evict.add(pod.uid)
-        groups[place].append(pod)
+        groups[places[pod.uid]].append(pod)
 
     keeps, kept, floors = settings.keep_graces, settings.kept_graces, {}
     for place in sorted(groups):
@@ -120,6 +126,7 @@ def make_plan(
             to_evict=frozenset(pod.uid for pod in groups[place] if pod.uid in to_evict),
             most=place.band.seconds * scale,
             guarantee=guarantees.get(place, 0) * scale,
+            evicts_first=not place.after_evictions,
         )
         for place in sorted(groups)
     )
@@ -145,8 +152,33 @@ def _place(pod: Pod, settings: Settings, by_uid: dict[str, Pod], hops: int = _DE
     return max(own, owners._replace(depth=owners.depth + 1))
 
 
+def _put_providers_after_users(pods: Sequence[Pod], places: dict[str, _Place]) -> None:
+    """Any tenant can claim a port, so a provider passes only pods of its own band and side."""
+    if not any(pod.ports or pod.sockets for pod in pods):
+        return
+    # Pods that are alike are judged once, so that a crowd of claimants cannot slow the plan.
+    alike: dict[tuple[Profile, _Place], list[str]] = defaultdict(list)
+    for pod in pods:
+        if places[pod.uid].role in ORDINARY:
+            alike[profile_of(pod), places[pod.uid]].append(pod.uid)
+    taken, now_at = set(places.values()), {key: key[1] for key in alike}
+
+    def users_first(key: tuple[Profile, _Place]) -> tuple[int, int]:
+        return key[0].provides, max((how for _, how in key[0].sockets), default=0)
+
+    for provider, own in sorted(alike, key=users_first):
+        others = (p for p in taken if p > own and (p.critical, p.band) != (own.critical, own.band))
+        limit = min(others, default=None)
+        users = (at for (user, _), at in now_at.items() if at >= own and user.uses(provider))
+        if last := max((at for at in users if not limit or at < limit), default=None):
+            now_at[provider, own] = later = last._replace(providers=last.providers + 1)
+            places |= dict.fromkeys(alike[provider, own], later)
+
+
 def reason_for_role(pod: Pod, step: Step, settings: Settings) -> str:
     role, reason = roles.role_and_reason(pod, settings.rules, settings.trusted_namespaces)
+    if step.title.startswith(_PROVIDERS):
+        return f"it serves {profile_of(pod).what}, so it stops after its users"
     return reason if role is step.role else "it stops after the pod that owns it"
 
 
@@ -194,9 +226,10 @@ def _time_to_cut_nothing(pods: Iterable[Pod]) -> float:
 
 def _floor(place: _Place, pods: list[Pod], to_evict: set[str]) -> float:
     asked = max(_asks(pod, place.band.seconds) for pod in pods)
-    if all(pod.uid in to_evict for pod in pods):
+    if all(pod.uid in to_evict for pod in pods) and not place.providers:
         return 0
     holds_data = place.role in (Role.WORKLOAD, Role.STORAGE) or place.rank == ETCD
+    holds_data |= bool(place.providers) and any(pod.persistent for pod in pods)
     return min(LONG_FLOOR if holds_data else SHORT_FLOOR, asked)
 
 
@@ -241,6 +274,6 @@ def _title(place: _Place) -> str:
         title = "critical workloads" if place.critical else "other workloads"
     else:
         title = f"{side} {place.role} pods"
-    title = "pods owned by " * place.depth + title
+    title = _PROVIDERS * place.providers + "pods owned by " * place.depth + title
     listed = place.band.setting == BY_PRIORITY
     return f"{title} (band {place.band.priority})" if listed else title

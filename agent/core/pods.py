@@ -29,6 +29,14 @@ class Trait(enum.StrEnum):
     RELAYS_API = "relays-api"  # it listens on the address in the kubelet's kubeconfig
 
 
+class Socket(enum.IntEnum):
+    """How a pod mounts a host's folder of sockets. Of two pods, the higher is the server."""
+
+    USES = 0
+    WRITES = 1
+    MAKES = 2
+
+
 @dataclass(frozen=True)
 class PodStatus:
     """The part of a pod that changes as it runs. It is never saved."""
@@ -71,6 +79,9 @@ class Pod:
     forbids_overlap: bool = False
     only_inline_volumes: bool = False  # the volumes that make it `persistent` end with it
     writes_to_host: bool = False
+    ports: tuple[int, ...] = ()  # only those by which a pod serves other pods
+    sockets: dict[str, Socket] = field(default_factory=dict)  # by the path on the host
+    has_claims: bool = False  # of devices, through dynamic resource allocation
 
     @property
     def ref(self) -> str:
@@ -108,6 +119,11 @@ class Pod:
         """Whether it may be here for this node's sake. An operator can place one on each node."""
         operated = self.controller not in (*_ALWAYS_REPLACE, "Pod") and self.restarts
         return self.static or self.pinned or operated or self.controller in (None, "DaemonSet")
+
+    @property
+    def needs_final_status(self) -> bool:
+        """A Job needs its exit status, and the kubelet releases claims before it reports one."""
+        return self.controller == "Job" or self.has_claims
 
     def count_siblings(self, names: Iterable[str]) -> int:
         """Count the pods of its ReplicaSet, whose names differ only in the last five letters."""

@@ -16,8 +16,10 @@ from agent.core.pods import (
     ROLE_ANNOTATION,
     Pod,
     PodStatus,
+    Socket,
     Trait,
 )
+from agent.core.providers import PORTS, socket_of
 from agent.core.services import Endpoints, Service
 from agent.kube.dump import HOW_TO_DUMP, read_objects
 
@@ -107,6 +109,7 @@ def parse_pod(item: object) -> Pod:
     volumes = _each(item, "spec.volumes")
     host_paths = [_get(v, "hostPath.path", str, "") for v in volumes if "hostPath" in v]
     kinds = {kind for volume in volumes for kind in _PERSISTENT & volume.keys()}
+    on_host = _host_mounts(volumes, containers)
     by_class = _CLASSES.get(_get(item, "spec.priorityClassName", str, ""), 0)
     return Pod(
         namespace=namespace,
@@ -138,14 +141,35 @@ def parse_pod(item: object) -> Pod:
         template_hash=template_hash,
         forbids_overlap=annotations.get(OVERLAP_ANNOTATION, "").strip().lower() == "false",
         only_inline_volumes=kinds == {"csi"},
-        writes_to_host=_writes_to_host(volumes, containers),
+        writes_to_host=any(writable for _, writable in on_host),
+        ports=tuple(sorted(PORTS.keys() & _ports(containers))),
+        sockets=_sockets(on_host),
+        has_claims=bool(_each(item, "spec.resourceClaims")),
     )
 
 
-def _writes_to_host(volumes: list[Json], containers: list[Json]) -> bool:
-    on_host = [volume.get("name") for volume in volumes if "hostPath" in volume]
+def _host_mounts(volumes: list[Json], containers: list[Json]) -> list[tuple[Json, bool]]:
+    """Each mount of a hostPath volume, and whether it is writable."""
+    on_host = {_get(volume, "name", str, ""): volume for volume in volumes if "hostPath" in volume}
     mounts = (mount for each in containers for mount in _each(each, "volumeMounts"))
-    return any(m.get("name") in on_host and not _get(m, "readOnly", bool, False) for m in mounts)
+    return [
+        (on_host[name], not _get(mount, "readOnly", bool, False))
+        for mount in mounts
+        if (name := _get(mount, "name", str, "")) in on_host
+    ]
+
+
+def _sockets(on_host: list[tuple[Json, bool]]) -> dict[str, Socket]:
+    found = (
+        socket_of(_get(v, "hostPath.path", str, ""), _get(v, "hostPath.type", str, ""), writable=rw)
+        for v, rw in on_host
+    )
+    return dict(sorted(filter(None, found)))  # sorted, so that a path keeps its highest use
+
+
+def _ports(containers: list[Json]) -> set[int]:
+    ports = (port for each in containers for port in _each(each, "ports"))
+    return {_get(port, key, int, 0) for port in ports for key in ("containerPort", "hostPort")}
 
 
 def _is_held(annotations: dict[str, str], *, cannot_move: bool) -> bool:

@@ -11,8 +11,9 @@ from agent.runtime.cri import Cri
 from agent.runtime.prestop import run_prestop
 from agent.runtime.processes import Cgroups, kill_all
 from agent.runtime.tracker import POLL, Tracker
-from agent.system.waiting import cancel_all
+from agent.system.waiting import cancel_all, now, until_deadline
 
+_NO_KILL = 365 * 86400  # seconds
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -20,11 +21,13 @@ class Containers(Tracker):
     def __init__(self, socket: str | None, cgroups: Path, proc: Path) -> None:
         super().__init__(Cri(socket), Cgroups(cgroups, proc))
         self._stop_signals: dict[str, int | None] = {}  # by image
+        self._stops_when_cancelled = False
 
     async def prepare(self) -> None:
         """List the containers and their stop signals now, since the runtime is slow in a drain."""
         self.forget_exited()
         await self.refresh()
+        self._stops_when_cancelled = (await self.cri.version())[0] == "containerd"
         images = {t.listed.image for t in self.tracked.values() if t.process} - {""}
         for image in images - self._stop_signals.keys():
             self._stop_signals[image] = _signal_number(await self.cri.stop_signal(image))
@@ -50,7 +53,7 @@ class Containers(Tracker):
 
     async def stop(self, container: Container, grace: int) -> None:
         """Stop it through CRI. If the runtime hangs, raise while some of the grace is left."""
-        call = asyncio.create_task(self.cri.stop(container.id, grace))
+        call = asyncio.create_task(self._stop_through_runtime(container, grace))
         try:
             # A slow container and a hanging runtime look alike, so see whether the runtime answers.
             if not (await asyncio.wait([call], timeout=grace / 3))[0]:
@@ -58,6 +61,13 @@ class Containers(Tracker):
             await call
         finally:
             await cancel_all([call])
+
+    async def _stop_through_runtime(self, container: Container, grace: int) -> None:
+        if self._stops_when_cancelled:
+            await self.cri.stop(container.id, grace)
+        # CRI-O goes on to its kill even if the drain is cancelled, so it is given no time for one.
+        elif not await until_deadline(now() + grace, self.cri.stop(container.id, _NO_KILL)):
+            await self.cri.stop(container.id, 0)
 
     async def kill(self, container: Container) -> None:
         if process := self.tracked[container.id].process:

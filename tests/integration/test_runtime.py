@@ -1,5 +1,6 @@
 """A container runtime that hangs or is gone, and the preStop hooks that the agent runs itself."""
 
+import asyncio
 import shutil
 import socket
 
@@ -143,3 +144,20 @@ async def test_moving_away_from_a_hanging_runtime_does_not_end_the_inventory(nod
     node.agent.reload()
     await node.journal.awaits("settings-reloaded")
     await node.journal.awaits("degraded", "other.sock")
+
+
+async def test_under_cri_os_rules_a_cancelled_drain_kills_nothing(node):
+    node.runtime.name = "cri-o"
+    # Only the runtime knows this signal's number, so the stop has to go through it.
+    options = {"stubborn": True, "stop_signal": "SIGRTMIN+3"}
+    bare = await node.run(pods.bare("bare", grace=2), **options)
+    bare.told_to_stop = True  # the stand-in has no number for it either
+    await node.protect()
+    draining = node.agent.begin("drain", "--all")
+    await until("the call", lambda: node.runtime.stops)
+    assert (await node.agent.command("resume")).status == 0
+    await draining.wait()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(bare.process.ended.wait(), 3)
+    assert (await node.agent.command("drain", "--all")).status == 1
+    assert (bare.process.status, (await node.report())["bare"]["outcome"]) == (137, "killed")

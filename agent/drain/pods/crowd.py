@@ -41,8 +41,8 @@ def pick_crowd(drain: Drain, tasks: Sequence[PodTermination]) -> list[PodTermina
 
 def _needs_kubelet(task: PodTermination) -> bool:
     pod, entry = task.pod, task.entry
-    # Only the kubelet can free a volume for another node, or report a Job's exit status.
-    reports = pod.persistent or pod.controller == "Job" or pod.migrates
+    # Only the kubelet can free a volume for another node, release a claim or report a Job's exit.
+    reports = pod.persistent or pod.needs_final_status or pod.migrates
     return reports or entry.grace > LONGEST_GRACE or entry.may_be_signalled or entry.deleted
 
 

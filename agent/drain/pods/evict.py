@@ -80,7 +80,7 @@ async def evict_and_stop_in_place(task: PodTermination) -> bool:
         await _try_to_evict(task)
     if not entry.deleted:
         entry.method = Method.STOP
-        if task.step.method(task.pod) is Method.EVICT and not task.step.critical:
+        if task.step.method(task.pod) is Method.EVICT and task.step.evicts_first:
             entry.add_remark("it could not be evicted, so it was stopped in place")
     elif not kubelet_may_have_signalled:
         await wait_for_replacement(task)

@@ -56,7 +56,7 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
     """Let the kubelet tell the cluster what only it can, of the pods that have been evicted.
 
     A volume in `volumesInUse` cannot attach elsewhere for six minutes, and a Job whose pod has no
-    exit status cannot tell success from failure.
+    exit status cannot tell success from failure. A device's claim is released by then too.
     """
     ended = {uid for uid, entry in drain.record.pods.items() if entry.ended_at}
     running = (pod for step in pending for pod in step.pods if pod.local_uid not in ended)
@@ -82,26 +82,26 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
 async def _unreported(
     drain: Drain, entries: list[PodEntry], shared: set[str], until: float
 ) -> list[str]:
-    """The volumes and Jobs' pods that the kubelet has still not reported on at `until`."""
+    """The volumes and pods that the kubelet has still not reported on at `until`."""
     volumes = {volume for entry in entries for volume in entry.volumes} - shared - drain.released
 
-    def jobs() -> list[str]:
+    def unfinished() -> list[str]:
         pods = (drain.ports.watch.pods.get(entry.uid) for entry in entries)
         return [
-            pod.ref for pod in pods if pod and pod.controller == "Job" and not pod.status.finished
+            pod.ref for pod in pods if pod and pod.needs_final_status and not pod.status.finished
         ]
 
     async def poll() -> None:
-        while volumes or jobs():
-            # This is asked for Jobs too, since a watch can be silent on a server that is lost.
+        while volumes or unfinished():
+            # This is asked for pods too, since a watch can be silent on a server that is lost.
             in_use = await drain.api.call(drain.ports.cluster.volumes_in_use)
             drain.released |= volumes - in_use
             volumes.intersection_update(in_use)
-            await asyncio.sleep(_NODE_POLL if volumes or jobs() else 0)
+            await asyncio.sleep(_NODE_POLL if volumes or unfinished() else 0)
 
     if now() < until:
         await until_deadline(until, poll())
-    return [*sorted(volumes), *jobs()]
+    return [*sorted(volumes), *unfinished()]
 
 
 def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
@@ -110,6 +110,11 @@ def remove_evicted_object(drain: Drain, entry: PodEntry) -> None:
     stopped = entry.ended_at and entry.outcome is not Outcome.UNKNOWN and not entry.volume_stuck
     # The answer to its eviction may have been lost, or an earlier drain may have evicted it.
     if not (pod and pod.replaceable and (entry.deleted or pod.status.terminating) and stopped):
+        return
+    if pod.has_claims and not pod.status.finished:
+        # Its devices would go to another pod before their driver has released them.
+        entry.add_remark("its object is left until the kubelet has released its device claims")
+        drain.save(entry)
         return
 
     async def remove() -> None:

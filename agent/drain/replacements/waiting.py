@@ -27,7 +27,7 @@ def patience(drain: Drain) -> float:
 
 def latest_start(task: PodTermination) -> float:
     """The last moment at which the pod can be signalled and lose nothing by the wait."""
-    reports = task.pod.persistent or task.pod.controller == "Job"
+    reports = task.pod.persistent or task.pod.needs_final_status
     return task.window.latest_start(task.entry.grace, KUBELET_REPORTS * reports)
 
 
@@ -186,7 +186,7 @@ def record_wait(task: PodTermination, outcome: Replacement, took: float) -> None
     fields = {"pod": entry.ref, "seconds": round(entry.replacement_seconds, 3)}
     told = f"{entry.ref}: {entry.describe_cover()}"
     if entry.cover is cover.Cover.NOT_COVERED:
-        log.warning(f"{told}, so requests may fail", kind=Kind.POD_NOT_REPLACED, **fields)
+        log.warning(f"{told}. Requests may fail", kind=Kind.POD_NOT_REPLACED, **fields)
     else:
         log.info(told, kind=Kind.POD_REPLACED, **fields)
 

@@ -84,7 +84,8 @@ class PendingSteps:
         def evicts(step: Step, pod: Pod) -> bool:
             deferred = self._is_deferred(step, drain.record.pods.get(pod.local_uid))
             # A request that can wait leaves no critical workload's budget to the shutdown.
-            is_due = drain.keeps_budgets or not step.critical
+            is_due = drain.keeps_budgets or step.evicts_first
+            is_due |= not (step.critical or drain.state.stops_all_pods)  # no later phase would
             return step.method(pod) is Method.EVICT and is_due and not deferred
 
         if drain.state.stops_all_pods and not drain.kubelet_is_working:
@@ -124,7 +125,7 @@ class PendingSteps:
 
     def _guarantee(self, step: Step, used: bool) -> float:
         """Pods that come after their step has had its time still get a floor."""
-        most = step.most if step.to_evict and not step.critical else step.guarantee
+        most = step.most if step.to_evict and step.evicts_first else step.guarantee
         floor = min(most, LONG_FLOOR * self.plan.scale)
         # Pods that the evicting phase has deferred may have spent some of their grace on waiting.
         entries = (self._drain.record.pods.get(pod.local_uid) for pod in step.pods)
@@ -136,7 +137,7 @@ class PendingSteps:
         if not entry:
             return False
         gave_up = entry.uid in self._drain.stages or entry.method is Method.STOP
-        return entry.uid in step.to_evict and not step.critical and gave_up
+        return entry.uid in step.to_evict and step.evicts_first and gave_up
 
     def _make_plan(self) -> None:
         drain = self._drain
@@ -247,7 +248,7 @@ def _open_step(drain: Drain, step: Step) -> int:
     title, taken = step.title, {entry.title for entry in steps if entry is not still_open}
     if title in taken:
         # These pods were deferred by the evicting phase, or came after their step had run.
-        title += ", in place" if step.to_evict and not step.critical else ", continued"
+        title += ", in place" if step.to_evict and step.evicts_first else ", continued"
         repeats = sum(other.startswith(title) for other in taken)
         title += f" ({repeats + 1})" if repeats else ""
     if not still_open or still_open.title != title:

@@ -8,6 +8,7 @@ from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
 
 from agent.runtime.cri import METHODS  # the node tests hold these against containerd
+from tests.integration.harness.waiting import cancel
 
 POD_ADDRESS = "127.0.0.2"
 RUNNING, EXITED = 1, 2
@@ -38,6 +39,7 @@ class Runtime:
         self.listings = 0
         self.hanging = set()  # IDs of containers about which no call is answered
         self.hangs = False  # nor is any other
+        self.name, self.stops = "containerd", set()
 
     async def start(self):
         self._server = _Server([self])
@@ -48,6 +50,7 @@ class Runtime:
             self._server = None
             server.close()
             await server.wait_closed()
+        await cancel(*self.stops)
 
     async def stop_container(self, container, grace):
         if grace and not container.told_to_stop:
@@ -81,7 +84,7 @@ class Runtime:
         return Handler(handle, Cardinality.UNARY_UNARY, asked, answered)
 
     async def _version(self, _request):
-        return {"runtime_name": "containerd", "runtime_version": "1.7.0"}
+        return {"runtime_name": self.name, "runtime_version": "1.7.0"}
 
     async def _containers(self, _request):
         self.listings += 1
@@ -110,7 +113,11 @@ class Runtime:
         return {"items": listed}
 
     async def _stop(self, request):
-        await self.stop_container(self.containers[request.container_id], request.timeout)
+        stop = self.stop_container(self.containers[request.container_id], request.timeout)
+        if self.name == "cri-o":  # its wait for the kill outlasts the call
+            self.stops.add(task := asyncio.create_task(stop))
+            stop = asyncio.shield(task)
+        await stop
         return {}
 
     async def _execute(self, request):

@@ -112,3 +112,14 @@ def test_a_running_job_points_to_a_planned_reboot(host):
     verdict = host.verdict("running-jobs", pods=[pod("web"), pod("backup", "Job")])
     assert verdict.message.endswith("the Jobs of shop/backup")
     assert "nodegrace reboot" in verdict.fix[0]
+
+
+def test_a_provider_that_the_plan_cannot_put_after_its_users_is_named(host):
+    server, client = pod("nfs", ports=(2049,)), pod("reader", "DaemonSet", persistent=True)
+    assert host.verdict("stop-order", pods=[server, client]).status == "ok"
+    critical = pod("reader", "DaemonSet", persistent=True, **CRITICAL)
+    found = host.verdict("stop-order", pods=[server, critical])
+    assert (found.status, found.message) == (
+        "warn",
+        "shop/nfs serves NFS, and does not outlive shop/reader",
+    )
