@@ -27,11 +27,11 @@ class Containers(Tracker):
         """List the containers and their stop signals now, since the runtime is slow in a drain."""
         self.forget_exited()
         await self.refresh()
-        self._stops_when_cancelled = (await self.cri.version())[0] == "containerd"
         images = {t.listed.image for t in self.tracked.values() if t.process} - {""}
         for image in images - self._stop_signals.keys():
             self._stop_signals[image] = _signal_number(await self.cri.stop_signal(image))
         self._stop_signals = {image: self._stop_signals[image] for image in images}
+        self._stops_when_cancelled = (await self.cri.version())[0] == "containerd"
 
     async def run_hook(
         self, pod: Pod, container: Container, seconds: float, ran_for: float | None

@@ -4,13 +4,14 @@ import os
 
 from tests.rig import host
 
-TESTING = 14
-SUITES = {12: "bookworm", 13: "trixie", TESTING: "forky"}
+TESTING, CONFINED = 14, "13-confined"
+SUITES = {12: "bookworm", 13: "trixie", TESTING: "forky", CONFINED: "trixie"}
 PACKAGES = """
     busybox-static ca-certificates containerd containernetworking-plugins curl dbus iproute2
     iptables kmod linux-image-cloud-amd64 man-db openssh-server procps python3
     rpm runc systemd systemd-sysv tiny-initramfs udev
 """.split()  # noqa: SIM905
+_MORE = {TESTING: ["mount"], CONFINED: ["apparmor", "policycoreutils", "selinux-policy-default"]}
 
 
 def bootstrap(release, packages, root, *options):
@@ -33,7 +34,7 @@ def bootstrap(release, packages, root, *options):
 
 
 def tree(release):
-    packages = [*PACKAGES, "mount"] if release == TESTING else PACKAGES
+    packages = [*PACKAGES, *_MORE.get(release, ())]
 
     def make(folder):
         bootstrap(release, packages, folder / "root", "--variant=apt", "--dpkgopt=force-unsafe-io")

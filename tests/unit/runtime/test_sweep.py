@@ -40,7 +40,7 @@ async def test_a_containers_leftover_is_killed_and_sandboxes_and_other_pods_are_
     processes = [spawn("1", CONTAINER), spawn("1", SANDBOX), spawn("2", CONTAINER)]
     containers = Containers(None, tmp_path, tmp_path / "proc")
     monkeypatch.setattr(containers.cri, "list_running", listing)
-    await containers.prepare()
+    await containers.refresh()
     containers.kill_leftovers(["1"])
     for process in processes:
         process.terminate()
