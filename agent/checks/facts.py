@@ -1,5 +1,6 @@
 """Gather the facts that the checks need. Nothing here judges or changes the node."""
 
+import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,10 @@ from agent.core.layout import Layout
 from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.etcd.client import Etcd
+from agent.host.boot.fstab import FSTAB, types_on_disk
+from agent.host.boot.initramfs import Archive, examine
+from agent.host.boot.kernels import NextKernel, next_kernel
+from agent.host.boot.packages import unfinished_packages
 from agent.host.etcd import find_etcd
 from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
 from agent.host.kubelet.config import KubeletConfig, parse_flags, read_config
@@ -47,6 +52,7 @@ _NO_KUBECONFIG = HostError("the kubelet's kubeconfig was not found")
 _NO_API = HostError("the API server cannot be asked")
 _NO_KUBELET = HostError("no kubelet was found")
 _NO_SOCKET = HostError("no CRI socket was found")
+_NOT_READ = HostError("what the next boot needs was not read")
 
 
 @dataclass
@@ -70,6 +76,11 @@ class Facts:
     complaint: str | NodegraceError | None = _NO_KUBELET  # None if the kubelet has none
     runtime: tuple[str, str] | NodegraceError = _NO_SOCKET
 
+    kernel: NextKernel | NodegraceError = _NOT_READ
+    archives: dict[Path, Archive] | NodegraceError = _NOT_READ  # the parts of its initramfs
+    unfinished_packages: list[str] | NodegraceError = _NOT_READ
+    types_on_disk: dict[str, str] | NodegraceError = _NOT_READ  # where /etc/fstab has another
+
     credentials: Credentials | NodegraceError = _NO_KUBECONFIG
     api_failure: ApiError | None = None
     address: str | None = None  # the API server's
@@ -86,6 +97,15 @@ class Facts:
 
 async def gather(
     facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri, *, host_only: bool
+) -> None:
+    # Unpacking an initramfs can take seconds, so the boot is looked at meanwhile.
+    await asyncio.gather(
+        _look_at_the_boot(facts), _ask_the_services(facts, layout, bus, client, cri, host_only)
+    )
+
+
+async def _ask_the_services(
+    facts: Facts, layout: Layout, bus: Bus, client: Client, cri: Cri, host_only: bool
 ) -> None:
     # The calls are made in turn, because on a loaded node concurrent ones would time out.
     if bus.connected:
@@ -107,6 +127,25 @@ async def gather(
         enabled = facts.paths(f"/etc/systemd/system/timers.target.wants/{_TIMER}")
         facts.timer_is_on = started == "active" or enabled.is_symlink()
     await _find_the_kubelet(facts, layout)
+
+
+def read_next_kernel(facts: Facts) -> None:
+    try:
+        facts.kernel = kernel = next_kernel(facts.paths)
+    except NodegraceError as error:
+        facts.kernel = error
+        return
+    try:
+        facts.archives = {file: examine(file) for file in kernel.entry.initrds}
+    except NodegraceError as error:
+        facts.archives = error
+
+
+async def _look_at_the_boot(facts: Facts) -> None:
+    await asyncio.to_thread(read_next_kernel, facts)
+    facts.unfinished_packages = await _result_or_error(unfinished_packages(facts.paths))
+    has_fstab = facts.paths(FSTAB).exists()
+    facts.types_on_disk = await _result_or_error(types_on_disk(facts.paths)) if has_fstab else {}
 
 
 async def _etcd_members(facts: Facts, layout: Layout) -> list[EtcdMember] | None:

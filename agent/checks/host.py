@@ -8,6 +8,8 @@ from agent.checks.facts import Facts
 from agent.checks.verdict import MAX_LISTED, Verdict, fail, known, listed, ok, skip, warn
 from agent.core.errors import NodegraceError
 from agent.core.text import count
+from agent.host.boot.entries import option
+from agent.host.boot.kernels import NextKernel, running_options
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig
@@ -31,6 +33,8 @@ def cgroup(facts: Facts) -> Verdict:
         return skip(_NO_CGROUPS)
     if mode == "v2":
         return ok("cgroup v2")
+    if facts.given_mounts is None and _next_boot_has_v2(facts):
+        return ok("cgroup v1 now, and the next boot's command line asks for v2")
     found = "cgroup v1"
     if mode == "hybrid":
         found += " (hybrid: cgroup2 is mounted too, but not at /sys/fs/cgroup, so it is v1)"
@@ -47,6 +51,13 @@ def cgroup(facts: Facts) -> Verdict:
     if facts.settings.fail_cgroup_v1:
         return fail(f"{found}: nodegrace will not start, as its failCgroupV1 is true", *MIGRATE)
     return warn(f"{found}: from 1.{REFUSED_FROM} the kubelet refuses it by default", *MIGRATE)
+
+
+def _next_boot_has_v2(facts: Facts) -> bool:
+    """If this boot asked for it too, then asking does not work here."""
+    key, kernel = "systemd.unified_cgroup_hierarchy", facts.kernel
+    asked = option(kernel.entry.options, key) if isinstance(kernel, NextKernel) else None
+    return asked in ("1", "true", "yes") and asked != option(running_options(facts.paths), key)
 
 
 def _refuses_v1(facts: Facts, config: KubeletConfig) -> bool:

@@ -12,9 +12,11 @@ from pathlib import Path
 from agent.checks.facts import Facts
 from agent.checks.holding import is_eks
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
+from agent.host.boot.view import is_absent
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
 from agent.host.kubelet.config import KubeletConfig, RejectedError
+from agent.host.kubelet.preparation import is_removed_first
 
 NO_START = "the kubelet will not start"
 RENEW = (
@@ -30,6 +32,11 @@ _SIGNALS = {"memory.available", "allocatableMemory.available", "pid.available"} 
 }
 # The kubelet cannot start if one of these is corrupt. It survives a corrupt device checkpoint.
 _CHECKPOINTS = ("allocated_pods_state", "actuated_pods_state", "dra_manager_state")
+_FILE_FLAGS = (
+    "kubeconfig",
+    "image-credential-provider-config",
+    "image-credential-provider-bin-dir",
+)
 
 
 def unit(facts: Facts) -> Verdict:
@@ -94,10 +101,10 @@ def late_settings(facts: Facts) -> Verdict:
     """Check settings that the kubelet reads after its validation, and so never complains of."""
     config = known(facts.config)
     for key in ("evictionHard", "evictionSoft"):
-        if unknown := sorted(_signals(config, key) - _SIGNALS):
+        if unknown := sorted(config.mapping(key).keys() - _SIGNALS):
             fix = f"In {config.where(key)}, use one of {', '.join(sorted(_SIGNALS))}."
             return fail(f"{NO_START}: {key} has the unknown signal {listed(unknown)}", fix)
-    if bare := _signals(config, "evictionSoft") - _signals(config, "evictionSoftGracePeriod"):
+    if bare := config.mapping("evictionSoft").keys() - config.mapping("evictionSoftGracePeriod"):
         fix = f"Give each a time under evictionSoftGracePeriod in {config.where('evictionSoft')}."
         return fail(f"{NO_START}: evictionSoft has no grace period for {listed(sorted(bare))}", fix)
     resolver = config.values.get("resolvConf")
@@ -107,11 +114,18 @@ def late_settings(facts: Facts) -> Verdict:
     return ok("its eviction signals are known, and its resolvConf is there")
 
 
-def _signals(config: KubeletConfig, key: str) -> set[str]:
-    given = config.values.get(key) or {}
-    if isinstance(given, dict):
-        return set(map(str, given))
-    return set(re.findall(r"([\w.]+)[<=]", str(given)))  # a flag has the form a<1,b<2
+def kubelet_files(facts: Facts) -> Verdict:
+    """Check the files that the kubelet opens only after its validation."""
+    flags, before = known(facts.config).flags, run_before_kubelet(facts)
+    # With a bootstrap kubeconfig, the kubelet writes its own.
+    bootstrap = flags.get("bootstrap-kubeconfig")
+    can_bootstrap = bootstrap and read_text(facts.paths(bootstrap)) is not None
+    for flag in _FILE_FLAGS[1:] if can_bootstrap else _FILE_FLAGS:
+        name = flags.get(flag, "")
+        if name.startswith("/") and name not in before and is_absent(facts.paths, name):
+            fix = f"Restore {name}, or correct the flag in the kubelet's unit."
+            return fail(f"{NO_START}: --{flag} names {name}, which is missing", fix)
+    return ok("the files that its flags name are there")
 
 
 def checkpoints(facts: Facts) -> Verdict:
@@ -121,7 +135,8 @@ def checkpoints(facts: Facts) -> Verdict:
             if (text := read_text(file)) is not None:
                 json.loads(text).keys()
         except (ValueError, AttributeError):
-            return fail(f"{NO_START}: {file} is corrupt", _remove(file))
+            if not removed_first(facts, file):
+                return fail(f"{NO_START}: {file} is corrupt", how_to_remove(file))
     return ok(f"the checkpoints in {root} can be read")
 
 
@@ -134,55 +149,14 @@ def certificate(facts: Facts) -> Verdict:
     return fail(f"the node will not rejoin: the kubelet's certificate expired on {day}", *RENEW)
 
 
-def cpu_manager(facts: Facts) -> Verdict:
-    config = known(facts.config)
-    reserved = "reservedSystemCPUs" in config.values or any(
-        f"{key}.cpu" in config.values or "cpu=" in str(config.values.get(key))
-        for key in ("kubeReserved", "systemReserved")
-    )
-    missing = None if reserved else "reservedSystemCPUs, or cpu under kubeReserved"
-    return _manager(config, "cpu", ("none", "static"), missing)
+def run_before_kubelet(facts: Facts) -> str:
+    return facts.unit.run_before if isinstance(facts.unit, KubeletUnit) else ""
 
 
-def memory_manager(facts: Facts) -> Verdict:
-    config = known(facts.config)
-    missing = None if config.values.get("reservedMemory") else "reservedMemory"
-    return _manager(config, "memory", ("None", "Static"), missing)
+def removed_first(facts: Facts, checkpoint: Path) -> bool:
+    return is_removed_first(facts.paths, run_before_kubelet(facts), checkpoint)
 
 
-def _manager(
-    config: KubeletConfig, name: str, policies: tuple[str, str], missing: str | None
-) -> Verdict:
-    """`policies` are the default and the static one. `missing` names what static still needs."""
-    key = f"{name}ManagerPolicy"
-    policy = config.values.get(key, policies[0])
-    if policy not in policies:
-        fix = f"In {config.where(key)}, set it to one of {', '.join(policies)}."
-        return fail(f"{NO_START}: {key} is {policy!r}", fix)
-    if policy == policies[1] and missing:
-        return fail(f"{NO_START}: {key} is {policy}, with nothing reserved", f"Set {missing}.")
-    return _checkpoint(config.root / f"{name}_manager_state", key, policy)
-
-
-def _checkpoint(file: Path, key: str, policy: str) -> Verdict:
-    if (text := read_text(file)) is None:
-        return ok(f"{key} is {policy}, and there is no checkpoint yet")
-    remove = _remove(file)
-    try:
-        saved = json.loads(text)["policyName"]
-    except (ValueError, TypeError):
-        return fail(f"{NO_START}: {file} is corrupt", remove)
-    except KeyError:
-        return skip(f"{file} is in a format that this release does not know")
-    if saved == policy:
-        return ok(f"{key} is {policy}, as in its checkpoint")
-    return fail(
-        f"{NO_START}: {key} is {policy}, but {file} has {saved}",
-        remove,
-        f"Or set {key} back to {saved}.",
-    )
-
-
-def _remove(file: Path) -> str:
-    """Say how to remove a checkpoint, which a running kubelet would write again."""
-    return f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(file))}"
+def how_to_remove(checkpoint: Path) -> str:
+    """A running kubelet would write it again."""
+    return f"Drain the node, stop the kubelet, run: rm {shlex.quote(str(checkpoint))}"

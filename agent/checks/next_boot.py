@@ -1,7 +1,7 @@
 """Will the next boot give the kubelet the sysctls, modules and controllers that it needs?"""
 
 from agent.checks.facts import Facts
-from agent.checks.kubelet import NO_START
+from agent.checks.kubelet import NO_START, run_before_kubelet
 from agent.checks.verdict import Verdict, fail, known, listed, ok, skip, warn
 from agent.host.files import read_text
 from agent.host.kubelet.command_line import KubeletUnit
@@ -27,7 +27,7 @@ _SYSCTL_FILE = "/etc/sysctl.d/90-kubelet.conf"
 def kernel_defaults(facts: Facts) -> Verdict:
     if not known(facts.config).values.get("protectKernelDefaults"):
         return ok("protectKernelDefaults is off, so the kubelet sets its own sysctls")
-    if "sysctl" in _run_before_kubelet(facts):
+    if "sysctl" in run_before_kubelet(facts):
         return skip("the kubelet's unit sets sysctls itself")
     at_boot = sysctls_at_boot(facts.paths)
     if wrong := [
@@ -47,7 +47,7 @@ def kernel_defaults(facts: Facts) -> Verdict:
 
 def forwarding(facts: Facts) -> Verdict:
     known(facts.program)
-    paths, plugins, before = facts.paths, _cni_configuration(facts), _run_before_kubelet(facts)
+    paths, plugins, before = facts.paths, _cni_configuration(facts), run_before_kubelet(facts)
     lost_at_boot = {}
     bridges_by_hand = is_loaded(paths, "br_netfilter") and not loads_at_boot(paths, "br_netfilter")
     if bridges_by_hand and "br_netfilter" not in before:
@@ -79,10 +79,6 @@ def controllers(facts: Facts) -> Verdict:
             + " ".join(f"cgroup_enable={name}" for name in missing),
         )
     return ok(f"the kernel has the controllers {listed(_CONTROLLERS)}")
-
-
-def _run_before_kubelet(facts: Facts) -> str:
-    return facts.unit.run_before if isinstance(facts.unit, KubeletUnit) else ""
 
 
 def _cni_configuration(facts: Facts) -> str:

@@ -2,29 +2,58 @@
 
 from collections.abc import Callable
 
-from agent.checks import cluster, holding, host, kubelet, next_boot, pods, reach, requests, taints
+from agent.checks import (
+    boot,
+    boot_mounts,
+    cluster,
+    holding,
+    host,
+    identity,
+    kubelet,
+    managers,
+    next_boot,
+    pods,
+    reach,
+    requests,
+    reserved,
+    taints,
+)
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
-COMING_BACK: dict[str, Callable[[Facts], Verdict]] = {
+_KUBELET: dict[str, Callable[[Facts], Verdict]] = {
     "cgroup": host.cgroup,
     "cgroup-v2-ready": host.ready_for_v2,
     "mount-table": host.mount_table,
     "swap": host.swap,
     "kubelet-unit": kubelet.unit,
     "kubelet-config": kubelet.configuration,
-    "cpu-manager": kubelet.cpu_manager,
-    "memory-manager": kubelet.memory_manager,
+    "cpu-manager": managers.cpu_manager,
+    "memory-manager": managers.memory_manager,
+    "numa-nodes": managers.numa_nodes,
+    "reservations": reserved.reservations,
+    "reserved-cgroups": reserved.reserved_cgroups,
     "cfs-period": kubelet.complaint_about("CFS period", r"CFSQuotaPeriod.*must be"),
     "topology": kubelet.complaint_about("topology settings", "topologyManager"),
     "feature-gates": kubelet.complaint_about("feature gates", r"feature[ -]?gate|is locked"),
     "late-settings": kubelet.late_settings,
+    "kubelet-files": kubelet.kubelet_files,
     "checkpoints": kubelet.checkpoints,
     "client-certificate": kubelet.certificate,
+    "node-name": identity.node_name,
+    "node-address": identity.node_address,
     "cgroup-controllers": next_boot.controllers,
     "kernel-defaults": next_boot.kernel_defaults,
     "pod-network": next_boot.forwarding,
 }
+_HOST: dict[str, Callable[[Facts], Verdict]] = {
+    "boot-kernel": boot.kernel_image,
+    "initramfs": boot.initramfs,
+    "kernel-modules": boot.kernel_modules,
+    "packages": boot.packages,
+    "boot-mounts": boot_mounts.boot_mounts,
+}
+COMING_BACK = _KUBELET | _HOST  # a failure of one of these refuses a planned reboot
 QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
     "Is this node protected?": {
         "agent": holding.agent,
@@ -44,7 +73,8 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "alpha-tolerations": taints.old_tolerations,
         "alpha-taints": taints.old_taints,
     },
-    "Will the kubelet come back after a reboot?": COMING_BACK,
+    "Will the kubelet come back after a reboot?": _KUBELET,
+    "Will the host boot?": _HOST,
     "Would a planned reboot leave the cluster up?": {
         "setup": cluster.set_up,
         "etcd": cluster.etcd,

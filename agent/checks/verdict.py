@@ -43,6 +43,15 @@ def skip(message: str, *fix: str) -> Verdict:
     return Verdict(Status.SKIP, message, fix)
 
 
+def worst(verdicts: Collection[Verdict]) -> Verdict | None:
+    """Join the verdicts that have the worst status among them."""
+    for status in (Status.FAIL, Status.WARN, Status.SKIP, Status.OK):
+        if found := [verdict for verdict in verdicts if verdict.status is status]:
+            fix = dict.fromkeys(step for verdict in found for step in verdict.fix)
+            return Verdict(status, listed([verdict.message for verdict in found]), tuple(fix))
+    return None
+
+
 def judge(diagnoses: Mapping[str, Callable[[T], Verdict]], facts: T) -> dict[str, Verdict]:
     """Run each check. One that raises because a fact is unknown is skipped, with the reason."""
     verdicts = {}

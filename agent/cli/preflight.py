@@ -1,4 +1,4 @@
-"""Before a planned reboot: whether the kubelet will come back, and what would hold it up."""
+"""Before a planned reboot: whether the node will come back, and what would hold it up."""
 
 import argparse
 import asyncio
@@ -28,7 +28,7 @@ def require_kubelet_to_return(paths: Paths, arguments: argparse.Namespace) -> Se
     verdicts = {} if arguments.skip_check or arguments.now else judge(COMING_BACK, facts)
     if failures := [each.message for each in verdicts.values() if each.status is Status.FAIL]:
         hint = "Run 'nodegrace check' for the fix, or add --skip-check."
-        raise HostError(f"the kubelet would not come back: {'; '.join(failures)}", hint)
+        raise HostError(f"the node would not come back: {'; '.join(failures)}", hint)
     return facts.settings
 
 

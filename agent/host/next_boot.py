@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent.core.errors import HostError
+from agent.host.boot.fstab import read_fstab
+from agent.host.boot.view import as_init_sees
 from agent.host.files import read_text
 from agent.host.mounts.table import unescape
 from agent.host.paths import Paths
@@ -60,15 +62,10 @@ def swap_at_boot(paths: Paths) -> list[str]:
     enabled = sorted({u.name for u in links if masked.isdisjoint((u.name, u.parent.stem))})
     if any(name.endswith((".swap", "swap.target")) for name in masked):
         return enabled  # fstab's units are named by device, so a masked one is taken to be fstab's
-    rows = (line.split() for line in (read_text(paths("/etc/fstab")) or "").splitlines())
-    entries = [
-        unescape(row[0])
-        for row in rows
-        if row[2:3] == ["swap"]
-        and not row[0].startswith("#")
-        and "noauto" not in "".join(row[3:4]).split(",")
-    ]
-    return [e for e in entries if not e.startswith("/") or os.path.lexists(paths(e))] + enabled
+    swaps = (mount for mount in read_fstab(paths) or [] if mount.kind == "swap")
+    entries = [swap.source for swap in swaps if "noauto" not in swap.options]
+    host = as_init_sees(paths)
+    return [e for e in entries if not e.startswith("/") or os.path.lexists(host(e))] + enabled
 
 
 def _zram_links(paths: Paths) -> list[Path]:

@@ -5,6 +5,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
+from agent.checks.questions import COMING_BACK
 from tests.rig import host
 from tests.rig.node import KUBELET_SETTINGS
 
@@ -13,6 +14,7 @@ ROOT = "/var/lib/kubelet"
 SWAP_FILE = "/var/swap"
 MOUNT_POINT = "/mnt/verdicts"
 OVERRIDE = "/run/systemd/system/kubelet.service.d/verdicts.conf"
+MORE_UNIT = "/run/systemd/system/kubelet.service.d/z-trial.conf"
 # The first thing logged once the container manager, the last part that can refuse, has started.
 STARTED = "Starting Kubelet Plugin Manager"
 
@@ -42,6 +44,7 @@ if mountpoint -q {MOUNT_POINT}; then umount {MOUNT_POINT}; fi
 cp {WORK}/fstab /etc/
 cp {WORK}/*_manager_state {ROOT}/
 rm -f {WORK}/conf.d/* {ROOT}/allocated_pods_state /etc/systemd/system/{{,*/}}var-swap.swap
+if [ -e {MORE_UNIT} ]; then rm {MORE_UNIT}; systemctl daemon-reload; fi
 : >{WORK}/log
 """
 START = f"""
@@ -88,17 +91,25 @@ def running(node):
     node.run("systemctl stop kubelet")
 
 
-def check(node):
-    done = node.shell.attempt("nodegrace check -o json", timeout=240)
+def findings(node, wrapper=""):
+    """By id, those of the checks that a planned reboot makes."""
+    done = node.shell.attempt(f"{wrapper} /usr/bin/nodegrace check -o json", timeout=240)
     assert done.stdout, done.stderr
-    print(done.stdout)  # pytest shows it if the test fails
-    statuses = [(each["id"], each["status"]) for each in json.loads(done.stdout)["checks"]]
-    names = [name for name, _ in statuses]
-    return dict(statuses[names.index("cgroup") : names.index("setup")])
+    found = {each["id"]: each for each in json.loads(done.stdout)["checks"]}
+    for name in COMING_BACK:
+        if found[name]["status"] != "ok":  # pytest shows it if the test fails
+            print(found[name]["status"], name, found[name]["message"], flush=True)
+    return {name: found[name]["status"] for name in COMING_BACK}
 
 
-def trial(node, *, flags="", drop_in=None, prepare="", **settings):
-    """`settings` go in the kubelet's file. `prepare` is a script that changes the host."""
+def check(node):
+    """Leave out the host's boot, which cannot be judged while the kernel comes from outside."""
+    statuses = list(findings(node).items())
+    return dict(statuses[: list(COMING_BACK).index("boot-kernel")])
+
+
+def set_up(node, *, flags="", drop_in=None, unit="", prepare="", **settings):
+    """`settings` go in the kubelet's file, and `unit` in its unit. `prepare` changes the host."""
     files = {
         f"{ROOT}/config.yaml": json.dumps(KUBELET_SETTINGS | settings),
         f"{WORK}/flags": f'FLAGS="{flags}"',
@@ -106,8 +117,14 @@ def trial(node, *, flags="", drop_in=None, prepare="", **settings):
     if drop_in:
         head = {key: KUBELET_SETTINGS[key] for key in ("apiVersion", "kind")}
         files[f"{WORK}/conf.d/10-trial.conf"] = json.dumps(head | drop_in)
+    if unit:
+        files[MORE_UNIT] = f"[Service]\n{unit}"
     writes = "".join(f"echo {shlex.quote(text)} >{path}\n" for path, text in files.items())
-    node.run(RESET + writes + prepare)
+    node.run(RESET + writes + "systemctl daemon-reload\n" * bool(unit) + prepare)
+
+
+def trial(node, **options):
+    set_up(node, **options)
     statuses = check(node)
     log = node.run(START, timeout=240)
     print(log[-3000:])

@@ -51,6 +51,7 @@ class Machine:
         self._qemu, self._tap, self._disks = None, seat.tap, disks
         self.memory = "4G"
         self.masked = ()  # the services that the next boot leaves out
+        self.loader = None  # a disk with a boot loader, which then chooses the kernel
         self.emulated = not kvm_works(image)
         self.console = folder / "console.log"
         self.console.touch()
@@ -82,6 +83,17 @@ class Machine:
         host.until("the restore", lambda: self._command("query-status")["status"] == "paused", 300)
         self._command("cont")
 
+    def power_on_unwatched(self, cgroup):
+        """For a boot that may never mount the disk."""
+        self._launch(cgroup)
+
+    def snapshot_disk(self, name):
+        self._command("blockdev-snapshot-internal-sync", device="virtio0", name=name)
+
+    def revert_disk(self, name):
+        """The machine must be off."""
+        host.run("qemu-img", "snapshot", "-a", name, self._folder / "disk")
+
     def _start(self, cgroup):
         before = self._mounts()
         self._launch(cgroup)
@@ -90,10 +102,14 @@ class Machine:
     def _launch(self, cgroup, *more):
         options = f"{KERNEL_OPTIONS} systemd.unified_cgroup_hierarchy={cgroup - 1}"
         options += "".join(f" systemd.mask={name}.service" for name in self.masked)
+        boot = (*_boot_files(self._image), "-append", options)
+        if self.loader:
+            drive = f"if=none,id=loader,format=raw,snapshot=on,file={self.loader}"
+            boot = ("-drive", drive, "-device", "ide-hd,drive=loader,bootindex=0")
         argv = [
             *QEMU,
             *(EMULATED if self.emulated else KVM),
-            *("-m", self.memory, "-smp", 2, *_boot_files(self._image), "-append", options),
+            *("-m", self.memory, "-smp", 2, *boot),
             *("-drive", f"if=virtio,cache=unsafe,file={self._folder}/disk"),
             *("-netdev", f"tap,id=cable,ifname={self._tap},script=no,downscript=no"),
             *("-device", "virtio-net-pci,netdev=cable,romfile=", "-device", "virtio-rng-pci"),

@@ -5,11 +5,13 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from agent.core.errors import HostError
 from agent.core.layout import Layout
 from agent.host.files import read_text, unreadable
 from agent.host.kubelet.discovery import find_kubelet
+from agent.host.kubelet.preparation import with_scripts
 from agent.host.paths import Paths
 from agent.host.systemd.bus import PROPERTIES, Bus, Target
 from agent.host.systemd.manager import MANAGER
@@ -29,15 +31,15 @@ class KubeletUnit:
     argv: tuple[str, ...]
     file_state: str  # enabled, disabled, masked...
     stale: bool  # its files changed after systemd read them
-    run_before: str = ""  # its ExecStartPre= commands
+    run_before: str = ""  # the commands and scripts that run on the way to its next start
     environment: dict[str, str] = field(default_factory=dict)
+    pulls_in: tuple[str, ...] = ()  # the units that start with it, among them its slice
 
 
 async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
     if not name:
         raise HostError("the kubelet's unit was not found")
-    [path] = await bus.call(MANAGER, "LoadUnit", "s", name)
-    [unit] = await bus.call(Target(MANAGER.name, path, PROPERTIES), "GetAll", "s", "")
+    unit = await _properties(bus, name)
     if unit["LoadState"] == "not-found":
         raise HostError(f"systemd has no {name}", "Set kubeletUnit.")
     variables = dict(item.split("=", 1) for item in unit.get("Environment", []))
@@ -52,9 +54,32 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
         argv=tuple(part for word in words for part in _expand(word, variables)),
         file_state=unit["UnitFileState"],
         stale=unit["NeedDaemonReload"],
-        run_before="\n".join(" ".join(c[1]) for c in unit.get("ExecStartPre", [])),
+        run_before="\n".join(with_scripts(paths, argv) for argv in await _run_first(bus, unit)),
         environment=variables,
+        pulls_in=_pulled_in(unit),
     )
+
+
+async def _properties(bus: Bus, name: str) -> Any:
+    [path] = await bus.call(MANAGER, "LoadUnit", "s", name)
+    [unit] = await bus.call(Target(MANAGER.name, path, PROPERTIES), "GetAll", "s", "")
+    return unit
+
+
+def _pulled_in(unit: Any) -> tuple[str, ...]:
+    return *unit.get("Wants", []), *unit.get("Requires", [])
+
+
+async def _run_first(bus: Bus, unit: Any) -> list[list[str]]:
+    """Return the unit's own commands, and those of the services that a boot starts before it."""
+    commands = [*unit.get("ExecStopPost", []), *unit.get("ExecStartPre", [])]
+    commands += [each for each in unit.get("ExecStart", []) if Path(each[0]).name != "kubelet"]
+    for name in unit.get("After", []):
+        if name.endswith(".service") and not name.startswith("systemd-"):
+            other = await _properties(bus, name)
+            if name in _pulled_in(unit) or other.get("WantedBy") or other.get("RequiredBy"):
+                commands += [*other.get("ExecStartPre", []), *other.get("ExecStart", [])]
+    return [argv for _program, argv, *_ in commands]
 
 
 def assignments(text: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The configuration that the kubelet will start with: its file, then drop-ins, then flags."""
 
 import os
+import re
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,7 +30,20 @@ _KEYS: dict[str, tuple[str, type]] = {
     "evictionHard": ("eviction-hard", dict),
     "evictionSoft": ("eviction-soft", dict),
     "evictionSoftGracePeriod": ("eviction-soft-grace-period", dict),
+    "enforceNodeAllocatable": ("enforce-node-allocatable", list),
+    "kubeReservedCgroup": ("kube-reserved-cgroup", str),
+    "systemReservedCgroup": ("system-reserved-cgroup", str),
+    "cgroupRoot": ("cgroup-root", str),
+    "cgroupsPerQOS": ("cgroups-per-qos", bool),
+    "localStorageCapacityIsolation": ("local-storage-capacity-isolation", bool),
+    "cpuManagerPolicyOptions": ("cpu-manager-policy-options", dict),
+    "topologyManagerPolicy": ("topology-manager-policy", str),
+    "topologyManagerPolicyOptions": ("topology-manager-policy-options", dict),
+    "address": ("address", str),
 }
+# A repeat of one of these flags adds to it. Of any other flag, the last one counts.
+_SEPARATORS = {flag: "," for flag, kind in _KEYS.values() if kind in (dict, list)}
+_SEPARATORS["reserved-memory"] = ";"
 _BOOLEANS = dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True)
 _BOOLEANS |= dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False)
 
@@ -43,6 +57,7 @@ class KubeletConfig:
     """`values` also holds each mapping's entries under dotted keys, such as kubeReserved.cpu."""
 
     root: Path
+    flags: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
@@ -50,6 +65,13 @@ class KubeletConfig:
     def where(self, key: str) -> str:
         """Name the file or flag that decides a key, or the main file if nothing sets it."""
         return self.origins.get(key) or (self.sources or ["the kubelet's configuration"])[0]
+
+    def mapping(self, key: str) -> dict[str, str]:
+        """A flag replaces the files' entries, and has the form a=1,b=2 or a<1,b<2."""
+        if isinstance(flag := self.values.get(key), str):
+            return dict(re.findall(r"([^,<=\s]+)\s*[<=]\s*([^,\s]*)", flag))
+        entries = ((k.partition("."), value) for k, value in self.values.items())
+        return {name: str(value) for (top, _, name), value in entries if top == key and name}
 
     def put(self, key: str, value: object, origin: str) -> None:
         """Merge a value as the kubelet does: a mapping entry by entry, and null as a removal."""
@@ -64,7 +86,7 @@ class KubeletConfig:
 
 
 def read_config(paths: Paths, flags: dict[str, str]) -> KubeletConfig:
-    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"))
+    config = KubeletConfig(paths(flags.get("root-dir") or "/var/lib/kubelet"), flags)
     files = [paths(flags["config"])] if flags.get("config") else []
     for file in files + (_drop_ins(paths(flags["config-dir"])) if flags.get("config-dir") else []):
         config.sources.append(str(file))
@@ -78,12 +100,14 @@ def read_config(paths: Paths, flags: dict[str, str]) -> KubeletConfig:
 
 
 def parse_flags(argv: Sequence[str]) -> dict[str, str]:
-    flags = {}
+    flags: dict[str, str] = {}
     for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             bare = following.startswith("-") or not following
-            flags[name.replace("_", "-")] = value if equals else "true" if bare else following
+            name, value = name.replace("_", "-"), value if equals else "true" if bare else following
+            adds = name in _SEPARATORS and name in flags
+            flags[name] = f"{flags[name]}{_SEPARATORS[name]}{value}" if adds else value
     return flags
 
 

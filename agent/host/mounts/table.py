@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.core.errors import HostError, InputError
+from agent.host.files import read_text
 
 MAX_BYTES = 32 * 1024 * 1024
 MIN_INTERVAL = 0.1  # seconds between two readings of the host's table
@@ -65,6 +66,11 @@ def read_mounts(file: Path) -> list[Mount]:
     if not any(line.point for line in table):
         raise InputError(f"{file} is not a mount table", "Give a copy of /proc/mounts.")
     return table
+
+
+def read_mountinfo(proc: Path) -> list[Mount]:
+    """Read the host's own table: the agent's unit has another."""
+    return parse_table(read_text(proc / "1/mountinfo") or "", _MOUNTINFO)
 
 
 class Snapshot:

@@ -2,7 +2,7 @@
 
 import json
 
-from agent.checks.facts import Facts
+from agent.checks.facts import Facts, read_next_kernel
 from agent.checks.questions import QUESTIONS
 from agent.checks.verdict import judge
 from agent.core.errors import NodegraceError
@@ -49,6 +49,7 @@ class Host:
             config = error
         kubelet = {"config": config, "minor": self.minor, "program": self.paths(PROGRAM)}
         everything = Facts(self.paths, parse_settings(settings.encode()), **kubelet | facts)
+        read_next_kernel(everything)
         [diagnosis] = [each[name] for each in QUESTIONS.values() if name in each]
         verdict = judge({name: diagnosis}, everything)[name]
         assert verdict.fix or verdict.status in ("ok", "skip"), "a finding must have a fix"

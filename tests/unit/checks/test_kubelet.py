@@ -10,7 +10,8 @@ from tests.unit.checks.hosts import CONFIG, HEAD
 
 YAML_HEAD = "".join(f"{key}: {value}\n" for key, value in HEAD.items())
 STATIC_CPU = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
-STATIC_MEMORY = {"memoryManagerPolicy": "Static", "reservedMemory": [{"numaNode": 0}]}
+RESERVATION = {"numaNode": 0, "limits": {"memory": "100Mi"}}
+STATIC_MEMORY = {"memoryManagerPolicy": "Static", "reservedMemory": [RESERVATION]}
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,7 @@ async def test_a_failure_of_the_sandbox_is_no_verdict(host):
 )
 def test_a_policy_must_be_usable_and_match_its_checkpoint(host, name, settings, saved, status):
     host.configure(**settings)
+    host.write("/sys/devices/system/node/node0/meminfo", "Node 0 MemTotal: 4194304 kB\n")
     if saved:
         host.write(f"/var/lib/kubelet/{name}_manager_state", json.dumps({"policyName": saved}))
     assert host.verdict(f"{name}-manager").status == status

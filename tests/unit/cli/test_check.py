@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 
 from agent.cli.main import main
 from tests.rig.host import PROJECT
+from tests.unit.checks import boots
 from tests.unit.checks.hosts import HYBRID, ROOT, SPACE_IN_OPTIONS, V1, V2, Host
 
 
@@ -96,6 +98,18 @@ def test_a_table_that_cannot_be_read_is_bad_input(check, tmp_path, name, says):
     status, _, errors = check("--mounts", str(tmp_path / name))
     assert status == 65
     assert says in errors
+
+
+def test_a_planned_reboot_is_refused_if_the_host_would_not_boot(
+    check, tmp_path, monkeypatch, capsys
+):
+    host = boots.patched(Host(tmp_path))
+    assert check()[0] == 0
+    boots.put(host, f"/boot/initrd.img-{boots.NEW}", boots.INITRAMFS[:1000])
+    assert findings(check)[1]["initramfs"]["status"] == "fail"
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert main(["reboot", "--dry-run"]) == 1
+    assert "the node would not come back: the host will not boot" in capsys.readouterr().err
 
 
 def test_the_manual_has_a_row_for_each_check(check):
