@@ -18,6 +18,7 @@ NO_BOOT = "the host will not boot"
 _OTHER_KERNEL = "Or make a kernel that works the boot loader's default."
 # The kernel finds a partition by its name or PARTUUID. These need an initramfs.
 _FOUND_BY_INITRAMFS = re.compile(r"UUID=|LABEL=|ZFS=|/dev/[^/]+/")
+_DEVICE = re.compile(r"(PART)?(UUID|LABEL)=[^/]+$|/dev/")
 _KERNEL_PACKAGE = re.compile(r"(linux-(image|modules|binary|base)|(pve|proxmox)-kernel)-")
 
 
@@ -45,7 +46,7 @@ def kernel_image(facts: Facts, kernel: NextKernel) -> Verdict:
         return fail(f"{NO_BOOT}: its kernel, {entry.kernel}, is {state}", reinstall, _OTHER_KERNEL)
     root = option(entry.options, "root") or ""
     is_new = root != option(running_options(paths), "root")
-    if is_new and re.match(r"[A-Z]+=[^/]+$|/dev/", root) and is_absent(paths, root):
+    if is_new and _DEVICE.match(root) and is_absent(paths, root):
         fix = f"Correct root= in {entry.source}, and in the settings that it is made from."
         return fail(f"{NO_BOOT}: {entry.source} has root={root}, and there is no such device", fix)
     is_modular = modules.loaded_modules(paths) and modules.has_module_folder(paths)

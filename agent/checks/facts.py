@@ -19,6 +19,7 @@ from agent.host.boot.packages import unfinished_packages
 from agent.host.etcd import find_etcd
 from agent.host.kubelet.command_line import KubeletUnit, command_line, minor_version, read_unit
 from agent.host.kubelet.config import KubeletConfig, parse_flags, read_config
+from agent.host.kubelet.runtime_unit import RuntimeUnit, read_runtime_unit
 from agent.host.kubelet.verdict import complaint_of
 from agent.host.mounts.table import Mount
 from agent.host.network.networkmanager import Connection, connections_down_on_poweroff
@@ -75,6 +76,7 @@ class Facts:
     config: KubeletConfig | NodegraceError = _NO_KUBELET
     complaint: str | NodegraceError | None = _NO_KUBELET  # None if the kubelet has none
     runtime: tuple[str, str] | NodegraceError = _NO_SOCKET
+    runtime_unit: RuntimeUnit | NodegraceError = _NO_SOCKET
 
     kernel: NextKernel | NodegraceError = _NOT_READ
     archives: dict[Path, Archive] | NodegraceError = _NOT_READ  # the parts of its initramfs
@@ -118,6 +120,7 @@ async def _ask_the_services(
         facts.unit = await _result_or_error(read_unit(bus, facts.paths, layout.kubelet_unit))
     if layout.runtime_socket:
         facts.runtime = await _result_or_error(cri.version())
+        facts.runtime_unit = await _result_or_error(read_runtime_unit(bus, layout.runtime_socket))
     if layout.kubeconfig:
         facts.credentials = await _result_or_error(client.credentials())
     if layout.kubeconfig and not host_only:

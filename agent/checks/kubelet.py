@@ -57,6 +57,16 @@ def unit(facts: Facts) -> Verdict:
     return ok(f"{name} is {found.file_state or 'loaded'}")
 
 
+def runtime_unit(facts: Facts) -> Verdict:
+    name = (found := known(facts.runtime_unit)).name
+    if found.is_masked:
+        return fail(f"{NO_START}: its runtime, {name}, is masked", f"systemctl unmask {name}")
+    if not found.is_wanted:
+        message = f"no unit wants {name}: a boot starts it only if a program asks for it"
+        return warn(message, f"systemctl enable {name}")
+    return ok(f"a boot starts {name}")
+
+
 def configuration(facts: Facts) -> Verdict:
     config = facts.config
     if isinstance(facts.complaint, str):

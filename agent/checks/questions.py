@@ -27,6 +27,7 @@ _KUBELET: dict[str, Callable[[Facts], Verdict]] = {
     "mount-table": host.mount_table,
     "swap": host.swap,
     "kubelet-unit": kubelet.unit,
+    "runtime-unit": kubelet.runtime_unit,
     "kubelet-config": kubelet.configuration,
     "cpu-manager": managers.cpu_manager,
     "memory-manager": managers.memory_manager,

@@ -43,6 +43,7 @@ until grep -q '^{grub.MODULE} [0-9]* [1-9]' /proc/modules; do sleep 0.2; done
 RESET = f"""
 rm -f {grub.LAST_HOOK_FAILS}
 tar --extract --directory / --file /opt/rig/good.tar
+if [ -L /etc/systemd/system/containerd.service ]; then systemctl unmask containerd; fi
 """
 FINGERPRINT = """
 find /boot /etc /usr/lib/modules /var/lib/{dpkg,kubelet} /run/blkid -printf '%p %C@\\n' | sort
@@ -96,6 +97,11 @@ HARMED = {
         f"sed -i 's/^UUID=[^ ]*/{GONE}/' /etc/fstab",
         "touch /var/lib/kubelet/new 2>&1 | grep Read-only",
     ),
+    "a masked runtime": (
+        {"runtime-unit"},
+        "systemctl mask containerd",
+        "journalctl --boot --unit=kubelet | grep 'command failed.*containerd.sock'",
+    ),
     "a new host name": (
         {"node-name"},
         "echo renamed >/etc/hostname",
@@ -111,6 +117,7 @@ HARMLESS = {
         + f"touch {grub.LAST_HOOK_FAILS}; dpkg --install {grub.PACKAGE} || true\n"
         + "dpkg --audit | grep 'half configured'\n"
         + "tr a-z A-Z </etc/hostname >/tmp/name; cp /tmp/name /etc/hostname\n"
+        + "systemctl disable containerd\n"  # the kubelet's unit wants it
         + SWAP_IMAGE
         + in_fstab(
             f"{GONE} /data ext4 nofail,x-systemd.device-timeout=5s 0 0",

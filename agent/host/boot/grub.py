@@ -64,8 +64,12 @@ def _menu(paths: Paths, file: Path, text: str) -> list[_Item]:
     for line in text.replace("\\\n", " ").splitlines():
         command, rest = [*line.split(None, 1), "", ""][:2]
         if command in ("menuentry", "submenu"):
-            blocks[-1].items.append(item := _Item(_names(rest, file), file))
-            blocks.append(item)
+            item = _Item(_names(rest, file), file)
+            # An indented entry of the main menu is under an `if`, as SUSE's for snapshots is.
+            if len(blocks) > 1 or not line[0].isspace():
+                blocks[-1].items.append(item)
+            if not rest.rstrip().endswith("}"):
+                blocks.append(item)
         elif command == "function":
             blocks.append(_Item([], file))
         elif command == "}" and len(blocks) > 1:

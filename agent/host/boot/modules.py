@@ -11,6 +11,8 @@ from agent.host.mounts.table import read_mountinfo
 from agent.host.paths import Paths
 
 _FILE = re.compile(r"(?m)^[^:\n]*?([^/:\n]+)\.ko\b")
+# Debian's nvidia-current-drm.ko, for one, holds the module nvidia_drm.
+_NVIDIA_SERIES = re.compile(r"(?<=^nvidia)(-(current|open|tesla|legacy|\d+(xx)?))+")
 _BUILDERS = ("dkms.service", "akmods.service")
 
 
@@ -49,8 +51,9 @@ def built_in(paths: Paths, version: str) -> set[str]:
 
 
 def _names(index: Path) -> set[str] | None:
-    text = read_text(index)
-    return None if text is None else {name.replace("-", "_") for name in _FILE.findall(text)}
+    if (text := read_text(index)) is None:
+        return None
+    return {_NVIDIA_SERIES.sub("", name).replace("-", "_") for name in _FILE.findall(text)}
 
 
 def builder_at_boot(paths: Paths, version: str) -> str | None:

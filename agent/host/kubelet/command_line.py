@@ -39,7 +39,7 @@ class KubeletUnit:
 async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
     if not name:
         raise HostError("the kubelet's unit was not found")
-    unit = await _properties(bus, name)
+    unit = await unit_properties(bus, name)
     if unit["LoadState"] == "not-found":
         raise HostError(f"systemd has no {name}", "Set kubeletUnit.")
     variables = dict(item.split("=", 1) for item in unit.get("Environment", []))
@@ -60,7 +60,7 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
     )
 
 
-async def _properties(bus: Bus, name: str) -> Any:
+async def unit_properties(bus: Bus, name: str) -> Any:
     [path] = await bus.call(MANAGER, "LoadUnit", "s", name)
     [unit] = await bus.call(Target(MANAGER.name, path, PROPERTIES), "GetAll", "s", "")
     return unit
@@ -76,7 +76,7 @@ async def _run_first(bus: Bus, unit: Any) -> list[list[str]]:
     commands += [each for each in unit.get("ExecStart", []) if Path(each[0]).name != "kubelet"]
     for name in unit.get("After", []):
         if name.endswith(".service") and not name.startswith("systemd-"):
-            other = await _properties(bus, name)
+            other = await unit_properties(bus, name)
             if name in _pulled_in(unit) or other.get("WantedBy") or other.get("RequiredBy"):
                 commands += [*other.get("ExecStartPre", []), *other.get("ExecStart", [])]
     return [argv for _program, argv, *_ in commands]

@@ -164,6 +164,12 @@ def test_a_driver_with_a_device_is_in_use_though_it_has_no_users(host, taint, st
     assert host.verdict("kernel-modules").status == status
 
 
+def test_debian_gives_nvidias_modules_other_file_names(host):
+    host.write("/proc/modules", "nvidia_uvm 1 2 - Live 0x0 (POE)\n")
+    boots.install(host, OLD, ["updates/dkms/nvidia-current-uvm.ko"])
+    assert host.verdict("kernel-modules").status == "fail"
+
+
 def test_dkms_may_build_at_boot_if_it_has_the_headers(host):
     host.write("/proc/modules", "zfs 1 3 - Live 0x0 (POE)\n")
     boots.install(host, OLD, ["extra/zfs.ko"])

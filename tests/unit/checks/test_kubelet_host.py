@@ -5,7 +5,9 @@ import time
 
 import pytest
 
+from agent.core.errors import HostError
 from agent.host.kubelet.command_line import KubeletUnit, read_unit
+from agent.host.kubelet.runtime_unit import read_runtime_unit
 from agent.kube.credentials import Credentials
 from tests.unit.checks import boots
 from tests.unit.checks.hosts import PROGRAM
@@ -226,6 +228,18 @@ async def test_scripts_and_the_services_that_start_first_are_read_too(host):
     )
     found = await read_unit(systemd, host.paths, "kubelet.service")
     assert found.run_before.split() == ["/opt/mend", "scripted", "enabled"]
+
+
+@pytest.mark.parametrize(
+    ("state", "wanted_by", "status"),
+    [("disabled", ["kubelet.service"], "ok"), ("disabled", [], "warn"), ("masked", [], "fail")],
+)
+async def test_a_boot_must_start_the_runtime(host, state, wanted_by, status):
+    systemd = Systemd(crio={"ActiveState": "active", "UnitFileState": state, "WantedBy": wanted_by})
+    found = await read_runtime_unit(systemd, "/var/run/crio/crio.sock")
+    assert host.verdict("runtime-unit", runtime_unit=found).status == status
+    with pytest.raises(HostError, match="not known"):
+        await read_runtime_unit(systemd, "/run/k3s/containerd/containerd.sock")
 
 
 def test_the_topology_manager_takes_eight_numa_nodes_unless_it_is_told_more(host):

@@ -66,6 +66,12 @@ def test_rhel_has_its_entries_in_files_and_may_have_its_menu_on_the_efi_partitio
     assert (len(entry.initrds), entry.options) == (1, ("root=/dev/a", "ro"))
 
 
+def test_suses_entry_for_a_snapshot_is_not_in_the_menu_of_a_usual_boot(host):
+    snapshot = 'if [ -n "$extra" ]; then\n  submenu "A" {\n    menuentry "B" { true; }\n  }\nfi\n'
+    host.write("/boot/grub/grub.cfg", snapshot + boots.menu_entry("SLES", OLD))
+    assert chosen(host) == OLD
+
+
 def test_systemd_boot_goes_by_its_variables_then_its_file_then_the_version(host):
     boots.set_variable(host, "LoaderInfo", "systemd-boot 252")
     for each in (OLD, NEW):
