@@ -1,8 +1,10 @@
 """What systemd will run when it next starts the kubelet, which may not be what runs now."""
 
+import contextlib
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,6 @@ from agent.core.errors import HostError
 from agent.core.layout import Layout
 from agent.host.files import read_text, unreadable
 from agent.host.kubelet.discovery import find_kubelet
-from agent.host.kubelet.preparation import with_scripts
 from agent.host.paths import Paths
 from agent.host.systemd.bus import PROPERTIES, Bus, Target
 from agent.host.systemd.manager import MANAGER
@@ -19,6 +20,8 @@ from agent.system.processes import run_command
 
 TIMEOUT = 30.0  # the kubelet is large, and may have to be read from disk
 _USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
+_MAX_SCRIPT = 256 * 1024
+_WORD = re.compile(r"[^\s`;&|()<>=]+")
 # A line of an EnvironmentFile. Quoted or not, the value may hold spaces.
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""", re.MULTILINE
@@ -54,7 +57,7 @@ async def read_unit(bus: Bus, paths: Paths, name: str | None) -> KubeletUnit:
         argv=tuple(part for word in words for part in _expand(word, variables)),
         file_state=unit["UnitFileState"],
         stale=unit["NeedDaemonReload"],
-        run_before="\n".join(with_scripts(paths, argv) for argv in await _run_first(bus, unit)),
+        run_before="\n".join(_with_scripts(paths, argv) for argv in await _run_first(bus, unit)),
         environment=variables,
         pulls_in=_pulled_in(unit),
     )
@@ -80,6 +83,24 @@ async def _run_first(bus: Bus, unit: Any) -> list[list[str]]:
             if name in _pulled_in(unit) or other.get("WantedBy") or other.get("RequiredBy"):
                 commands += [*other.get("ExecStartPre", []), *other.get("ExecStart", [])]
     return [argv for _program, argv, *_ in commands]
+
+
+def _with_scripts(paths: Paths, argv: Sequence[str]) -> str:
+    """Return a command, and the text of each script that it names, without the comments."""
+    texts = [" ".join(argv)]
+    for word in shell_words(texts[0]):
+        with contextlib.suppress(OSError):
+            # A file in /proc has no size, and reading one may wait for ever.
+            if word.startswith("/") and (file := paths(word)).is_file() and file.stat().st_size:
+                with file.open("rb") as stream:
+                    head = stream.read(_MAX_SCRIPT)
+                if head.startswith(b"#!") or word.endswith(".sh"):
+                    texts.append(re.sub(r"(?m)^\s*#.*", "", head.decode(errors="replace")))
+    return "\n".join(texts)
+
+
+def shell_words(line: str) -> list[str]:
+    return _WORD.findall(line.replace('"', "").replace("'", ""))
 
 
 def assignments(text: str) -> dict[str, str]:

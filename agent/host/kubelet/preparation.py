@@ -1,34 +1,18 @@
 """What runs on the way to the kubelet's next start, and may mend the host first."""
 
-import contextlib
 import fnmatch
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from agent.host.files import read_text
+from agent.host.kubelet.command_line import shell_words
 from agent.host.paths import Paths
 from agent.host.systemd.config_files import AFTER_BOOT, config_files
 
-_MAX_SCRIPT = 256 * 1024
-_WORD = re.compile(r"[^\s`;&|()<>=]+")
 _SETS_A_VARIABLE = re.compile(r"\w=|\bfor \w+ in ")
 _REMOVER = re.compile(r"\b(rm|unlink|mv)\s|\s-delete\b")
-
-
-def with_scripts(paths: Paths, argv: Sequence[str]) -> str:
-    """Return a command, and the text of each script that it names, without the comments."""
-    texts = [" ".join(argv)]
-    for word in _words(texts[0]):
-        with contextlib.suppress(OSError):
-            # A file in /proc has no size, and reading one may wait for ever.
-            if word.startswith("/") and (file := paths(word)).is_file() and file.stat().st_size:
-                with file.open("rb") as stream:
-                    head = stream.read(_MAX_SCRIPT)
-                if head.startswith(b"#!") or word.endswith(".sh"):
-                    texts.append(re.sub(r"(?m)^\s*#.*", "", head.decode(errors="replace")))
-    return "\n".join(texts)
 
 
 def is_removed_first(paths: Paths, commands: str, file: Path) -> bool:
@@ -38,13 +22,9 @@ def is_removed_first(paths: Paths, commands: str, file: Path) -> bool:
     for line in commands.replace("\\\n", " ").splitlines() if _REMOVER.search(commands) else ():
         # A script may keep the name in a variable, so the name and `rm` need not share a line.
         if _REMOVER.search(line) or _SETS_A_VARIABLE.search(line):
-            patterns += _words(line)
+            patterns += shell_words(line)
     folder = f"/{file.parent.relative_to(paths.root)}"
     return any(_names(each, folder, file.name) for each in _alternatives(patterns))
-
-
-def _words(line: str) -> list[str]:
-    return _WORD.findall(line.replace('"', "").replace("'", ""))
 
 
 def _alternatives(patterns: Iterable[str]) -> Iterable[str]:
