@@ -33,9 +33,8 @@ def cpu_manager(facts: Facts) -> Verdict:
     if policy == "none" and config.mapping("cpuManagerPolicyOptions"):
         fix = f"Remove cpuManagerPolicyOptions from {config.where('cpuManagerPolicyOptions')}."
         return fail(f"{NO_START}: cpuManagerPolicy is none, which takes no options", fix)
-    if policy == "static" and not (
-        "reservedSystemCPUs" in config.values or reserved(config, "cpu")
-    ):
+    has_reserve = "reservedSystemCPUs" in config.values or reserved(config, "cpu")
+    if policy == "static" and not has_reserve:
         fix = "Set reservedSystemCPUs, or cpu under kubeReserved."
         return fail(f"{NO_START}: cpuManagerPolicy is static, with nothing reserved", fix)
     return _checkpoint(facts, "cpu", policy, _compare_cpus if policy == "static" else None)
@@ -132,15 +131,12 @@ def _cpu_list(cpus: set[int]) -> str:
 
 
 def _compare_memory(facts: Facts, file: Path, state: Any) -> Verdict | None:
-    tables = {
-        int(node): each["memoryMap"] for node, each in (state.get("machineState") or {}).items()
-    }
-    if not tables:
+    if not (nodes := state.get("machineState")):
         return None  # the kubelet fills it in
+    tables = {int(node): each["memoryMap"] for node, each in nodes.items()}
+    totals = {node: table["memory"]["total"] for node, table in tables.items()}
     remove = how_to_remove(file)
-    if {n: table["memory"]["total"] for n, table in tables.items()} != hardware.numa_nodes(
-        facts.paths
-    ):
+    if totals != hardware.numa_nodes(facts.paths):
         return fail(f"{NO_START}: the host's memory is not the size that {file} has", remove)
     saved = {
         (node, name): Fraction(row["systemReserved"])

@@ -108,9 +108,7 @@ def _cgroup(facts: Facts, config: KubeletConfig, key: str) -> Verdict:
         return fail(f"{NO_START}: {key} needs the cgroup {cgroup}, and nothing makes it", *fix)
     if any(map(_is_populated, folders)):
         return ok(f"{key} is {cgroup}, which a service runs in")
-    return warn(
-        f"{key} needs the cgroup {cgroup}, and nothing was found that makes it at boot", *fix
-    )
+    return warn(f"{key} needs the cgroup {cgroup}, which a boot may not make again", *fix)
 
 
 def _cgroup_path(facts: Facts, config: KubeletConfig, key: str) -> str:

@@ -87,6 +87,16 @@ CAUSES = {
         "/absent",
         {"flags": f"{PROVIDER}-config=/absent {PROVIDER}-bin-dir=/opt"},
     ),
+    "a resource that cannot be reserved": (
+        "reservations",
+        "cannot reserve",
+        {"systemReserved": {"storage": "1Gi"}},
+    ),
+    "options for no CPU policy": (
+        "cpu-manager",
+        "unsupported options",
+        {"cpuManagerPolicyOptions": {"full-pcpus-only": "true"}},
+    ),
 }
 
 TWINS = {

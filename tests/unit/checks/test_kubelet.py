@@ -119,6 +119,7 @@ async def test_a_failure_of_the_sandbox_is_no_verdict(host):
         ("cpu", {"cpuManagerPolicy": "static"}, None, "fail"),
         ("cpu", {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}}, None, "ok"),
         ("cpu", {"cpuManagerPolicy": "Static"}, None, "fail"),
+        ("cpu", {"cpuManagerPolicyOptions": {"full-pcpus-only": "true"}}, None, "fail"),
         ("memory", {}, "None", "ok"),
         ("memory", STATIC_MEMORY, "None", "fail"),
         ("memory", STATIC_MEMORY, "Static", "ok"),
