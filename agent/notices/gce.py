@@ -1,31 +1,33 @@
 """Compute Engine: preemption, and host maintenance that cannot migrate the machine."""
 
+import contextlib
+import re
 import time
 from urllib.parse import urlencode
 
 from agent.notices.metadata import Metadata, MetadataError, Notice, Reader
 
+_INSTANCE = "/computeMetadata/v1/instance"
 _LONG_POLL = 60
 _HEADERS = {"Metadata-Flavor": "Google"}
+_WITH_GPUS = re.compile(r"/machineTypes/(a[2-9]|g[2-9])")  # other types do not show their GPUs
 
 
 def readers(metadata: Metadata) -> list[Reader]:
-    # The service gives no due time, so the lead times are those in Google's documentation.
+    # The service gives no due time, so each lead time is the shortest in Google's documentation.
     preemption = _WatchedKey(metadata, "preempted", "TRUE", 30, "GCE is preempting this instance")
     terminating = "TERMINATE_ON_HOST_MAINTENANCE"
     reason = "GCE will stop this instance for host maintenance"
-    return [
-        preemption.read,
-        _WatchedKey(metadata, "maintenance-event", terminating, 3600, reason).read,
-    ]
+    maintenance = _Maintenance(metadata, "maintenance-event", terminating, 60, reason)
+    return [preemption.read, maintenance.read]
 
 
 class _WatchedKey:
     def __init__(
-        self, metadata: Metadata, name: str, notice_value: str, lead_time: float, reason: str
+        self, metadata: Metadata, name: str, notice_value: str, shortest: float, reason: str
     ) -> None:
-        self._metadata, self._path = metadata, f"/computeMetadata/v1/instance/{name}"
-        self._notice_value, self._lead_time, self._reason = notice_value, lead_time, reason
+        self._metadata, self._path = metadata, f"{_INSTANCE}/{name}"
+        self._notice_value, self._shortest, self._reason = notice_value, shortest, reason
         self._etag = ""
         self._notices: list[Notice] = []
 
@@ -40,9 +42,22 @@ class _WatchedKey:
             if error.status != 404:
                 raise
             return []
-        self._etag = answer.etag
+        saw_it_come, self._etag = bool(self._etag), answer.etag
         if answer.text != self._notice_value:
             self._notices = []
         elif not self._notices:
-            self._notices = [Notice(self._reason, time.time() + self._lead_time)]
+            lead_time = await self._lead_time() if saw_it_come else self._shortest
+            self._notices = [Notice(self._reason, time.time() + lead_time)]
         return self._notices
+
+    async def _lead_time(self) -> float:
+        return self._shortest
+
+
+class _Maintenance(_WatchedKey):
+    async def _lead_time(self) -> float:
+        with contextlib.suppress(MetadataError):
+            kind = await self._metadata.fetch(f"{_INSTANCE}/machine-type", _HEADERS)
+            if _WITH_GPUS.search(kind.text):
+                return 3600
+        return self._shortest

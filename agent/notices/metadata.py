@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 
@@ -16,7 +16,10 @@ _MAX_BYTES = 1024 * 1024
 @dataclass(frozen=True)
 class Notice:
     reason: str
-    due: float  # seconds since the epoch
+    due: float  # the earliest time, in seconds since the epoch
+    is_past: bool = False  # it probably caused this boot, so it keeps a drain and begins none
+    # This lets the event begin at once, and is set only if that hurries no other machine.
+    approve: Callable[[], Awaitable[None]] | None = field(default=None, compare=False)
 
 
 # A reader returns all current notices. A notice that it no longer returns has been withdrawn.
@@ -42,22 +45,27 @@ class Metadata:
         self._session, self._endpoint = session, (endpoint or DEFAULT_ENDPOINT).rstrip("/")
 
     async def fetch(
-        self, path: str, headers: Mapping[str, str], method: str = "GET", wait: float = TIMEOUT
+        self,
+        path: str,
+        headers: Mapping[str, str],
+        method: str = "GET",
+        wait: float = TIMEOUT,
+        body: object = None,
     ) -> Answer:
         url, limit = self._endpoint + path, aiohttp.ClientTimeout(total=wait, connect=TIMEOUT)
         try:
             async with self._session.request(
-                method, url, headers=headers, timeout=limit, allow_redirects=False
+                method, url, headers=headers, json=body, timeout=limit, allow_redirects=False
             ) as response:
                 if response.status != 200:
                     after = response.headers.get("Retry-After", "")
                     seconds = float(after) if after.isdecimal() else 0
                     raise MetadataError(f"HTTP {response.status}", response.status, seconds)
-                body = b""
+                data = b""
                 async for chunk in response.content.iter_any():
-                    if len(body := body + chunk) > _MAX_BYTES:
+                    if len(data := data + chunk) > _MAX_BYTES:
                         raise MetadataError("its answer is over 1 MiB")
-                text = body.decode(errors="replace").strip()
+                text = data.decode(errors="replace").strip()
                 return Answer(text, response.headers.get("ETag", ""))
         except TimeoutError as error:
             raise MetadataError("it did not answer in time") from error

@@ -20,15 +20,18 @@ class Clouds(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.changed = threading.Condition()
-        self.tokens, self.seen = set(), []
+        self.tokens, self.seen, self.approved = set(), [], []
         self.state = {
             "failing": 0,  # an HTTP status for every request
             "garbled": False,
             "spot": None,  # each time is in seconds since the epoch
             "scheduled": [],  # code, state and time
+            "target-lifecycle-state": None,  # as on an instance in no Auto Scaling group
+            "machine-type": "projects/1/machineTypes/n2-standard-4",
             "preempted": "FALSE",
             "maintenance-event": "NONE",
-            "events": [],  # type, machine, and time or None once it has started
+            "events": [],  # type, machines, and time or None once it has started
+            "source": "Platform",  # of each of those
         }
 
     def set(self, **state):
@@ -45,7 +48,23 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        self.server.set(**json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.startswith("/metadata/scheduledevents?api-version="):
+            self._approve([each["EventId"] for each in body["StartRequests"]])
+        else:
+            self.server.set(**body)
+            self._send(200)
+
+    def _approve(self, ids):
+        events = {
+            f"{kind}-{names}": (kind, names, at) for kind, names, at in self.server.state["events"]
+        }
+        if self.headers.get("Metadata") != "true" or not events.keys() >= set(ids):
+            self._send(400)
+            return
+        self.server.approved += ids
+        started = {key: (*events[key][:2], None) for key in ids}
+        self.server.set(events=list((events | started).values()))
         self._send(200)
 
     def do_PUT(self):
@@ -81,6 +100,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         elif name == "instance-action" and state["spot"]:
             due = time.strftime("%FT%TZ", time.gmtime(state["spot"]))
             self._send(200, json.dumps({"action": "terminate", "time": due}))
+        elif name == "target-lifecycle-state" and state[name]:
+            self._send(200, state[name])
         else:
             self._send(404)
 
@@ -104,7 +125,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 {
                     "EventId": f"{kind}-{machine}",
                     "EventType": kind,
-                    "Resources": [machine],
+                    "Resources": machine.split(),
+                    "EventSource": state["source"],
                     "EventStatus": "Scheduled" if at else "Started",
                     "NotBefore": email.utils.formatdate(at, usegmt=True) if at else "",
                 }

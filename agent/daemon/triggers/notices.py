@@ -7,17 +7,19 @@ import time
 import aiohttp
 
 from agent.core.modes import Intent, Mode, Request, Trigger
+from agent.core.phases import Phase
+from agent.core.record import DrainState
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
 from agent.notices.metadata import Metadata, MetadataError, Notice, Reader
-from agent.system.events import WarnOnce
+from agent.system.events import Kind, WarnOnce, log
 from agent.system.waiting import now
 
 POLL = 1.0
 EARLY = 3600.0  # this long before its time, a notice begins a drain that keeps the budgets
 MARGIN = 5.0  # for clocks that differ; at most a tenth of the time left
 LEAST = 5.0  # what a drain gets if the notice's time has all but come
-LINGER = 30.0  # a host that is still up this long after the notice's time is put back
+OVERDUE = 30.0  # a host that is still up this long after a notice's time may have minutes more
 _LONGEST_PAUSE = 10.0
 
 
@@ -25,9 +27,11 @@ class NoticeWatcher:
     def __init__(self, parts: Parts, coordinator: DrainCoordinator) -> None:
         self._keeper, self._way_back, self._coordinator = parts.keeper, parts.way_back, coordinator
         self._found: dict[Reader, list[Notice] | None] = {}  # None until it has answered
-        self._unsure_until = now() + parts.keeper.current.wanted + MARGIN + LINGER
+        self._unsure_until = now() + parts.keeper.current.wanted + MARGIN + OVERDUE
         # This holds root's count of resumes when each notice was acted on. A later resume wins.
         self._acted_on: dict[tuple[Notice | None, bool], int] = {}
+        self._approved: set[Notice] = set()
+        self._approval_warning = WarnOnce()
 
     async def follow(self, sources: dict[str, str]) -> None:
         """Runs until it is cancelled."""
@@ -53,21 +57,50 @@ class NoticeWatcher:
             else:
                 warning.clear(f"The notices of {name} can be read again")
                 self._act()
+                await self._approve(self._found[reader] or [])
                 await asyncio.sleep(POLL)
+
+    async def _approve(self, notices: list[Notice]) -> None:
+        drain = self._own_drain()
+        if not (drain and drain.stops_all_pods and drain.phase is Phase.DRAINED):
+            return
+        for notice in notices:
+            if notice.approve and notice not in self._approved:
+                try:
+                    await notice.approve()
+                except MetadataError as error:
+                    self._approval_warning.report(f"Cannot approve the cloud's event: {error}")
+                    return
+                self._approved.add(notice)
+                log.info(f"{notice.reason}, which is now approved", kind=Kind.SHUTDOWN_ASKED)
+
+    def _own_drain(self) -> DrainState | None:
+        drain = self._coordinator.active
+        return drain if drain and Trigger.NOTICE in (drain.trigger, drain.fallback) else None
+
+    def _is_urgent(self, notice: Notice) -> bool:
+        """Whether it is time to stop every pod. An event that we can start is not waited for."""
+        settings, drain = self._keeper.current, self._own_drain()
+        evicted = not settings.evict or (
+            drain and (drain.stops_all_pods or not drain.is_unfinished)
+        )
+        is_near = notice.due - time.time() <= settings.wanted + MARGIN
+        return is_near or bool(notice.approve and evicted)
 
     def _act(self) -> None:
         coordinator, settings = self._coordinator, self._keeper.current
         standing = [notice for found in self._found.values() for notice in found or ()]
-        near = [each for each in standing if -LINGER < each.due - time.time() <= EARLY]
+        near = [each for each in standing if each.due - time.time() <= EARLY and not each.is_past]
         notice = min(near, key=lambda each: each.due, default=None)
         left = notice.due - time.time() if notice else EARLY
-        urgent = bool(notice) and left <= settings.wanted + MARGIN
-        # A source that has not answered since the agent started may still have its notice. By
-        # `_unsure_until`, the time of one that had begun a full drain has passed in any case.
+        urgent = any(map(self._is_urgent, near))
+        # A source that has not answered since the agent started may still have its notice. One
+        # that is silent until `_unsure_until` is taken to be another cloud's.
         sure = None not in self._found.values() or now() > self._unsure_until
         drain = coordinator.active
-        if sure and drain and not (urgent if drain.stops_all_pods else notice):
-            coordinator.withdraw(Trigger.NOTICE, "the notice was withdrawn, or its time has passed")
+        is_kept = any(each.is_past for each in standing)
+        if sure and drain and not (is_kept or (urgent if drain.stops_all_pods else notice)):
+            coordinator.withdraw(Trigger.NOTICE, "the notice was withdrawn, or its event is over")
         self._acted_on = {
             (each, was_urgent): resumes
             for (each, was_urgent), resumes in self._acted_on.items()
@@ -86,5 +119,6 @@ class NoticeWatcher:
         if is_free or key not in self._acted_on:
             self._acted_on[key], self._way_back.notice_stands = coordinator.resumes, False
             limit = max(left - min(MARGIN, left / 10), min(LEAST, settings.wanted))
+            limit = settings.wanted if left < -OVERDUE else min(limit, settings.wanted)
             mode, limit = (Mode.NOTICE, limit) if urgent else (Mode.EARLY_NOTICE, left)
             coordinator.submit(Request(mode, Trigger.NOTICE, limit, Intent(notice.reason)))

@@ -11,7 +11,6 @@ from tests.unit.simulation.requests import Request
 from tests.unit.simulation.scenario import CAN_WAIT, NEVER, TRIGGER_AT
 
 WITHDRAWN_AFTER = 5
-LINGER = 30  # a notice stands for this long after its time
 _CALLS = {
     "reboot": ("Reboot",),
     "poweroff": ("PowerOff",),
@@ -97,8 +96,11 @@ class PlannedStory(story.Story):
         self._notices.append(Notice("a spot notice", now() + gives))
         self._notice = Request("notice", now(), gives)
         self.evidence.requests.append(self._notice)
-        self._ends_at = max(self._ends_at, now() + min(withdrawn_after, gives + LINGER) + 30)
+        self._ends_at = max(
+            self._ends_at, now() + min(withdrawn_after, gives + self.scenario.listed_for) + 30
+        )
         self.world.later(withdrawn_after, self._withdraw_notice)
+        self.world.later(gives + self.scenario.listed_for, self._notices.clear)
 
     def _withdraw_notice(self):
         self.world.note("withdraw the notice")

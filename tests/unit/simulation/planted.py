@@ -554,9 +554,11 @@ FAULTS = [
     ),
     Fault(
         "a_cordon_lasts_while_it_is_wanted",
-        "a notice's drain is undone before its time",
-        "agent.daemon.triggers.notices.LINGER",
-        -3,
+        "a notice's drain is undone while the event is still listed",
+        *_then(
+            "agent.daemon.triggers.notices.NoticeWatcher._is_urgent",
+            lambda urgent, _, notice: urgent and notice.due > now(),
+        ),
         _all_of(_trigger("notice"), _calm),
     ),
     Fault(

@@ -108,6 +108,7 @@ class Scenario:
     slot_taken_until: float = 0
     deadline: float = 3600
     notice_gives: float = 45  # seconds of warning
+    listed_for: float = 30  # the cloud lists the event for this long after its time
     crowd: int = CROWD  # lowered, so that a few pods can stand for many
 
     @property

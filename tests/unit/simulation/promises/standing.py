@@ -8,7 +8,7 @@ from tests.unit.simulation.promises import faults
 from tests.unit.simulation.scenario import NEVER
 
 MARGIN = 15
-NOTICE_BEGINS, NOTICE_ENDS_EARLY, NOTICE_LINGERS = 3600, 5, 30
+NOTICE_BEGINS, NOTICE_ENDS_EARLY = 3600, 5
 NOTICE_POLL = 1
 _RESUME_REFUSALS = "the agent is not running", "the host is shutting down"
 
@@ -128,7 +128,7 @@ def _ends_at(evidence, request, since):
 
 
 def _of_notice(evidence, notice):
-    lapses_at = notice.expires_at + NOTICE_LINGERS
+    lapses_at = notice.expires_at + evidence.scenario.listed_for
     early_at = max(notice.at, notice.expires_at - NOTICE_BEGINS)
     # That is when no more is left than a shutdown would get.
     urgent_at = notice.expires_at - wanted(evidence.scenario.settings) - NOTICE_ENDS_EARLY

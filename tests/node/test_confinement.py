@@ -1,0 +1,96 @@
+"""The packaged agent under AppArmor with containerd's default profile, and under SELinux."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.node import promises, shutdown
+from tests.node.apps import LOGS, MONITOR, WEB
+from tests.node.guests import start
+from tests.rig import debian, host, machine
+from tests.rig.agent import Agent
+from tests.rig.apps import NEVER, App
+from tests.rig.node import Node
+
+pytestmark = pytest.mark.extended
+
+# The agent itself runs a hook for one of these, and kills another.
+APPS = (
+    WEB,
+    App("hooked", "Pod", hook=1, pod_network=True),
+    App("stubborn", "Pod", exits_after=NEVER, grace=3),
+    LOGS,
+    MONITOR,
+)
+HOOK = "#!/bin/sh\necho ran >/root/hook\n"
+DENIALS = """journalctl --quiet --boot={} --output=cat _TRANSPORT=audit + _TRANSPORT=kernel |
+    grep -E 'apparmor="DENIED"|avc: +denied' || true"""
+
+
+def turn_on_apparmor(node):
+    node.run("sed -i /disable_apparmor/d /etc/containerd/config.toml; systemctl restart containerd")
+
+
+def turn_on_selinux(node):
+    """The first boot is permissive, since the disk has no labels yet."""
+    node.run(
+        "restorecon -RF /; sed -i s/^SELINUX=.*/SELINUX=enforcing/ /etc/selinux/config", timeout=900
+    )
+    node.begin_shutdown()
+    node.await_power_off()
+    node.boot()
+    host.until("a Ready node", lambda: node.cluster.node_ready(node.boot_id), 240)
+
+
+MODULES = {
+    "apparmor": (turn_on_apparmor, "cat /proc/$(pgrep -fo 'recorder run')/attr/current"),
+    "selinux": (turn_on_selinux, "cat /sys/fs/selinux/enforce"),
+}
+
+
+@pytest.fixture(scope="module", params=MODULES)
+def run(request, guests):
+    guests.discard()
+    (turn_on, show), run = MODULES[request.param], SimpleNamespace(module=request.param)
+    options = machine.KERNEL_OPTIONS.replace("audit=0 apparmor=0", f"audit=1 security={run.module}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "KERNEL_OPTIONS", options)
+        with Node(debian.CONFINED) as node:
+            turn_on(node)
+            (agent := Agent(node)).install()
+            node.shell.write("/etc/nodegrace/post-drain.d/note", HOOK, mode=0o755)
+            start(node, APPS)
+            run.confinement, boot = node.run(show), node.boot_id
+            run.check = {each["id"]: each for each in agent.ask("check")["checks"]}
+            run.down = shutdown.reboot(node)
+            run.after = shutdown.aftermath(node, APPS)
+            run.report = {pod["name"].split("-")[0]: pod for pod in agent.ask("report")["pods"]}
+            run.hook = node.run("cat /root/hook || true")
+            run.denials = node.run(DENIALS.format(boot.replace("-", ""))).splitlines()
+            print(run.down.journal.story(), *run.denials, sep="\n")
+    return run
+
+
+def test_the_module_is_enforcing(run):
+    enforcing = {"apparmor": "cri-containerd.apparmor.d (enforce)", "selinux": "1"}
+    assert run.confinement == enforcing[run.module]
+
+
+def test_check_can_ask_everything_and_finds_no_failure(run):
+    assert [each for each in run.check.values() if each["status"] == "fail"] == []
+    asked = ("agent", "lock", "runtime", "permissions", "kubelet-config")
+    assert [run.check[name] for name in asked if run.check[name]["status"] != "ok"] == []
+
+
+def test_the_pods_stop_in_order_and_the_node_comes_back(run):
+    promises.assert_stopped_gracefully(run.down.records, APPS)
+    promises.assert_order(run.down.records, "web", "hooked stubborn", "logs", "monitor")
+    promises.assert_nothing_held_systemd(run.down)
+    assert (run.report["stubborn"]["outcome"], run.hook) == ("killed", "ran")
+    assert run.after == shutdown.RESTORED
+
+
+def test_nothing_of_the_agents_is_denied(run):
+    assert not run.down.journal.events("degraded") + run.down.journal.events("hook-failed")
+    ours = ("python", "nodegrace", "nsenter", "signal", "ptrace")
+    assert [line for line in run.denials if any(word in line for word in ours)] == []
