@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from agent.core.cover import PROXY_LAG, services_of
 from agent.core.errors import ApiError, ApiRefusedError, suppress_status
-from agent.core.pods import Pod
+from agent.core.pods import HASH_LABEL, Pod
 from agent.core.text import some_of
 from agent.daemon.node.adapters import Adapters
 from agent.daemon.node.inventory import Inventory
@@ -89,6 +89,8 @@ async def _is_surplus(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> bo
         ready = {
             each.name for each in owned if each.namespace == pod.namespace and each.status.ready
         }
+        if wanted and HASH_LABEL in pod.labels:
+            return False  # the ReplicaSet is about to adopt it, and to delete another
         if wanted:
             services = services_of(pod, await adapters.cluster.services(pod.namespace))
             if service := next((each for each in services if not each.lists_unready), None):

@@ -1,7 +1,7 @@
 """Deployments' ReplicaSets: they let pods go, adopt them, and make and delete pods elsewhere."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent.core.errors import ApiRefusedError
 from agent.core.pods import HASH_LABEL, MOVE_MARK
@@ -71,6 +71,10 @@ class ReplicaSets:
             self._unlabelled.discard(name)
         else:
             self._unlabelled.add(name)
+        pod = self._api.pods[name]
+        labels = {key: value for key, value in pod.labels.items() if key != HASH_LABEL}
+        labels |= {} if name in self._unlabelled else {HASH_LABEL: "h"}
+        self._api.put(name, replace(pod, labels=labels))
         self._world.note("take out" if name in self._unlabelled else "put back", name)
         self.notice(name)
 
