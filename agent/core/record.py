@@ -220,7 +220,8 @@ class PodEntry:
     @property
     def cover(self) -> Cover | None:
         """None if it served no requests, or has not been told to stop."""
-        if not (self.services or self.uncovered) or not (self.replacement or self.began_at):
+        was_running = self.began_at or (self.replacement and not self.ended_at)
+        if not (was_running and (self.services or self.uncovered)):
             return None
         if self.uncovered or self.replacement is not Replacement.READY:
             return Cover.NOT_COVERED

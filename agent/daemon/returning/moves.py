@@ -65,11 +65,8 @@ async def end_moves(adapters: Callable[[], Adapters], pods: Callable[[], Collect
 async def _try_to_end(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> str:
     """Return why the move has not ended, if it has not."""
     try:
-        if pod.status.released and await _is_surplus(adapters, pod, pods):
-            # If it were put back, the ReplicaSet might delete the replacement instead.
-            await adapters.cluster.mark_not_ready(pod)
-            await asyncio.sleep(PROXY_LAG)
-            await adapters.cluster.delete(pod, pod.grace or 1)
+        is_surplus = pod.status.released and await _is_surplus(adapters, pod, pods)
+        if is_surplus and await _delete(adapters, pod):
             done = "deleted, since its ReplicaSet has all the pods that it wants"
         elif await adapters.mover.put_back(pod):
             done = "back in its ReplicaSet"
@@ -79,6 +76,16 @@ async def _try_to_end(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> st
         return str(error)
     log.info(f"{pod.ref}: {done}", kind=Kind.POD_MOVE_ENDED, pod=pod.ref)
     return ""
+
+
+async def _delete(adapters: Adapters, pod: Pod) -> bool:
+    """If it were put back, the ReplicaSet might delete the replacement instead."""
+    with contextlib.suppress(ApiRefusedError):  # a webhook may forbid it
+        await adapters.cluster.mark_not_ready(pod)
+        await asyncio.sleep(PROXY_LAG)
+        await adapters.cluster.delete(pod, pod.grace or 1)
+        return True
+    return False
 
 
 async def _is_surplus(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> bool:

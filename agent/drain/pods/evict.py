@@ -201,6 +201,9 @@ async def _offer_eviction(task: PodTermination, *, was_refused: bool) -> None:
     waited = await leave_services(task) if entry.moved and kubelet_would_hear else None
     await send_eviction(task)
     if waited:
+        await until_deadline(now() + _WATCH_LAG, task.seen_going())
+        if (pod := task.current()) and pod.status.ready:
+            entry.uncovered = "the kubelet called it ready again just as it was evicted"
         record_wait(task, *waited)
 
 

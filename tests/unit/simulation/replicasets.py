@@ -83,9 +83,9 @@ class ReplicaSets:
 
     def _reconcile(self, name):
         pod, running = self._api.pods.get(name), self._world.running(name)
-        if not (pod and running) or pod.status.terminating or pod.status.ready:
+        if not pod or pod.status.terminating or pod.status.ready:
             return
-        if self._api.kubelet.running and not self._api.outage():
+        if running and self._api.kubelet.running and not self._api.outage():
             self._world.note("reconcile", name)
             self._api.set_status(name, ready=True)
         else:

@@ -56,6 +56,19 @@ def test_the_promises_hold_with_moves(first):
     assert batch(first, moving_scenario)[1] == {}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(566, id="the kubelet calls a pod ready again as it is evicted"),
+        pytest.param(599, id="a webhook forbids the deletion of a surplus pod"),
+        pytest.param(738, id="a pod has stopped in a drain whose log is lost"),
+    ],
+)
+def test_the_promises_hold_with_moves_when(seed):
+    evidence = play(moving_scenario(seed))
+    assert not broken(evidence), str(evidence)
+
+
 @pytest.mark.parametrize("seed", RARE)
 def test_the_promises_hold_in_a_rare_story(seed):
     evidence = play(plain_scenario(seed))
