@@ -72,7 +72,7 @@ async def _ask_agent_or_logind(
             note(f"the agent could not do it, so asking logind: {error}")
         logind = Logind(bus)
         try:
-            await logind.shut_down(action)
+            await logind.shut_down(action, past_blockers=True)
         except HostError:
             if not await logind.preparing():  # a slow agent may have asked it after all
                 raise

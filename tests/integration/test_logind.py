@@ -180,3 +180,14 @@ async def test_the_lock_is_taken_before_the_slow_imports(node):
     node.agent.launch()
     await until("the lock and its time", lambda: node.logind.locks and node.logind.limit == 135)
     assert "READY" not in node.agent.notified
+
+
+@pytest.mark.parametrize("agent_runs", [True, pytest.param(False, marks=pytest.mark.extended)])
+async def test_poweroff_now_gets_past_a_block_lock(node, agent_runs):
+    bare = await node.run(pods.bare("bare"))
+    if agent_runs:
+        await node.protect()
+    node.logind.others = [["shutdown", "APT", "installing", "block", 0, 1]]
+    assert (await node.agent.command("poweroff", "--now")).status == 0
+    await node.released()
+    assert (node.logind.asked_for, bare.stopped_gracefully) == (["PowerOffWithFlags"], agent_runs)

@@ -89,3 +89,17 @@ def test_a_gvisor_pod_gets_its_sigterm_and_its_grace_whether_evicted_or_stopped(
     assert recorded == [["start", "term", "exit"]] * 2
     assert [pod["outcome"] for pod in report["pods"]] == ["exited"] * 2
     assert not down.journal.saying("timed out. Killing")
+
+
+@pytest.mark.parametrize("release", [debian.TESTING, 13])
+def test_poweroff_now_gets_past_a_block_lock_and_the_drain_still_runs(guests, release):
+    with guests.scenario(f"block-lock-{release}", TRIO, release=release) as node:
+        node.run("systemd-run --quiet systemd-inhibit --what=shutdown --who=APT sleep infinity")
+        host.until("the lock", lambda: "APT" in str(node.logind("call", "ListInhibitors")))
+        manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+        assert node.shell.attempt(f"busctl call {manager} PowerOff b false").returncode
+        down = shutdown.reboot(node, "nodegrace poweroff --now")
+        report, after = Agent(node).ask("report"), shutdown.aftermath(node, TRIO)
+    promises.assert_stopped_gracefully(down.records, TRIO)
+    promises.assert_order(down.records, *TRIO_ORDER)
+    assert (report["cause"], after) == ("poweroff", shutdown.RESTORED)

@@ -71,9 +71,9 @@ class ShutdownWatcher:
         self.lock.release_after(None)
         self.review()
 
-    async def shut_down(self, action: Action) -> None:
+    async def shut_down(self, action: Action, *, past_blockers: bool = False) -> None:
         log.info(f"Asking logind for the {action}", kind=Kind.SHUTDOWN_ASKED)
-        await self._logind.shut_down(action)
+        await self._logind.shut_down(action, past_blockers=past_blockers)
 
     async def host_is_stopping(self) -> bool:
         """Whether systemd says that the host is going down. False if it cannot be asked."""

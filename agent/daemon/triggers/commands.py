@@ -64,7 +64,9 @@ class Commands:
             limit = (deadline if at_once else None) or DEFAULT_PATIENCE
             self._expected = _Expected(intent, limit, now() + RESUME_WAIT)
             try:
-                await self._parts.watcher.shut_down(intent.action or Action.REBOOT)
+                await self._parts.watcher.shut_down(
+                    intent.action or Action.REBOOT, past_blockers=at_once
+                )
             except HostError:
                 self._expected = None
                 raise

@@ -1,11 +1,13 @@
 """logind: inhibitor locks, their time limit and the shutdown signal."""
 
+from agent.core.errors import HostError
 from agent.core.modes import Action
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, Target
 
 LOGIND = Target(
     "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"
 )
+_SKIP_INHIBITORS = 1 << 4
 
 
 class Logind:
@@ -54,13 +56,19 @@ class Logind:
         return [who for who, mode, uid in await self._locks() if mode == "delay" and uid == 0]
 
     async def blockers(self) -> list[str]:
-        """Who forbids a shutdown, as a package manager does. logind lets root override them."""
+        """Who forbids a shutdown, as a package manager does."""
         return [who for who, mode, _ in await self._locks() if mode.startswith("block")]
 
     async def _locks(self) -> list[tuple[str, str, int]]:
         [locks] = await self._bus.call(LOGIND, "ListInhibitors")
         return [(who, mode, uid) for what, who, _, mode, uid, _ in locks if "shutdown" in what]
 
-    async def shut_down(self, action: Action) -> None:
+    async def shut_down(self, action: Action, *, past_blockers: bool) -> None:
         interactive = False
-        await self._bus.call(LOGIND, action.method, "b", interactive)
+        try:
+            await self._bus.call(LOGIND, action.method, "b", interactive)
+        except HostError:
+            if not (past_blockers and await self.blockers()):
+                raise
+            # From systemd 257 a block lock binds root too. Delay locks still count with this flag.
+            await self._bus.call(LOGIND, f"{action.method}WithFlags", "t", _SKIP_INHIBITORS)

@@ -83,12 +83,15 @@ class Logind(Peer):
         sent.add_done_callback(lambda _: os.close(theirs))
 
     def do_reboot(self, call):
+        skips = call.member.endswith("WithFlags") and call.body[0] & 16
+        if any(lock[3] == "block" for lock in self.others) and not skips:  # as from systemd 257
+            raise RefusalError("Operation denied due to active block inhibitor")
         self.asked_for.append(call.member)
         self._announcing = asyncio.ensure_future(self.announce())
         self.preparing = True
         return "", []
 
-    do_poweroff = do_reboot
+    do_poweroff = do_rebootwithflags = do_poweroffwithflags = do_reboot
 
     def do_listinhibitors(self, _call):
         return "a(ssssuu)", [[*([*lock, 0, 1] for lock in self.locks), *self.others]]
