@@ -1,0 +1,6 @@
+# The deb or the rpm, on the machine that runs Ansible. It has to be given.
+nodegrace_package: ""
+# What /etc/nodegrace/config.yaml is to hold, as a mapping. With null, the file is left alone.
+nodegrace_settings: null
+# Whether the node reboots at night when an update needs it. It takes `kubectl nodegrace setup`.
+nodegrace_timer: true

@@ -1,0 +1,4 @@
+- name: Reload nodegrace
+  ansible.builtin.systemd:
+    name: nodegrace.service
+    state: reloaded
