@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 PYTEST := $(BIN)/pytest
 
-.PHONY: test test-quick test-all lint demo bench deb rpm protos pins clean
+.PHONY: test test-quick test-all lint demo demo-fleet bench deb rpm protos pins clean
 
 test: lint deb
 	$(PYTEST) -m 'not extended' --durations=10
@@ -24,6 +24,9 @@ lint: .venv/synced
 
 demo: deb
 	$(BIN)/python -m tests.demo
+
+demo-fleet: .venv/synced
+	$(BIN)/python -m tests.demo_fleet
 
 bench: deb
 	$(BIN)/python -m tests.bench $(ARGS)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from agent.checks.facts import Facts, gather
-from agent.checks.questions import QUESTIONS
+from agent.checks.questions import COMING_BACK, QUESTIONS
 from agent.checks.verdict import Status, Verdict, judge
 from agent.cli.main import EXIT_CODES
 from agent.cli.output import print_json, print_table, say, text
@@ -22,8 +22,12 @@ _STYLES = {Status.FAIL: "bold red", Status.WARN: "yellow", Status.OK: "green", S
 
 def main(paths: Paths, arguments: argparse.Namespace) -> int:
     mounts = read_mounts(arguments.mounts) if arguments.mounts else None
-    facts = gather_facts(paths, arguments.config, mounts)
-    answers = {question: judge(diagnoses, facts) for question, diagnoses in QUESTIONS.items()}
+    facts = gather_facts(paths, arguments.config, mounts, host_only=arguments.before_reboot)
+    answers = {
+        question: judge(diagnoses, facts)
+        for question, diagnoses in QUESTIONS.items()
+        if diagnoses is COMING_BACK or not arguments.before_reboot
+    }
     verdicts = {name: verdict for answer in answers.values() for name, verdict in answer.items()}
     if arguments.output == "json":
         print_json({"checks": [_as_json(name, verdict) for name, verdict in verdicts.items()]})

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import signal
+import time
 from collections.abc import Awaitable, Callable
 
 from agent.cli.output import note, say
@@ -28,6 +29,7 @@ from agent.system.waiting import now, until_deadline
 POLL = 0.5
 _REMIND_EVERY = 30.0
 _RESTART_WAIT = 30.0  # for an agent that crashes and resumes
+_REPORT_WAIT = 2.0
 _PLAIN = (
     *(Kind.DRAIN_STARTED, Kind.POD_MOVING, Kind.POD_STOPPING, Kind.KUBELET_STOPPED),
     *(Kind.DRAIN_FINISHED, Kind.SHUTDOWN_ASKED, Kind.NODE_RETURNED),
@@ -131,7 +133,13 @@ async def _until_put_back(bus: Bus) -> None:
 
 
 def last_record(paths: Paths) -> Record:
-    host = HostServices(paths)
-    if not (record := host.progress.load(host.boot_id) or host.store.load_last_report()):
+    host, gives_up_at = HostServices(paths), time.monotonic() + _REPORT_WAIT
+    while not (record := host.progress.load(host.boot_id)):
+        # The agent removes its log at the end, while the report may still be on its way to disk.
+        record = host.store.load_last_report()
+        if (record and record.state.is_over) or time.monotonic() > gives_up_at:
+            break
+        time.sleep(0.05)
+    if not record:
         raise HostError("the drain left no record", "See 'journalctl -u nodegrace'.")
     return record

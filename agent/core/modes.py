@@ -67,6 +67,7 @@ class Intent:
     in_place: bool = False
     stay_cordoned: bool = False
     unattended: bool = False  # nobody is there to see that the nodes go one at a time
+    roll: str = ""  # the ID of the roll that asked for it
 
     def after(self, earlier: "Intent") -> "Intent":
         """A request that takes over from another keeps what that one was for."""
@@ -75,7 +76,13 @@ class Intent:
             reason=self.reason or earlier.reason,
             action=self.action or earlier.action,
             stay_cordoned=self.stay_cordoned or earlier.stay_cordoned,
+            roll=self.roll if self.action else earlier.roll,
         )
+
+    @property
+    def asker(self) -> str:
+        """Who made a manual request."""
+        return "a roll" if self.roll else "root"
 
 
 class Mode(enum.StrEnum):

@@ -42,3 +42,8 @@ class Status:
     slot_holders: str = ""
     oldest_slot_since: float = 0  # since the epoch
     reboot_required: bool = False
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the agent would drain a shutdown."""
+        return self.state in (State.PROTECTED, State.DRAINING, State.DRAINED)

@@ -26,6 +26,20 @@ class Slot:
     zone: str = ""
     control_plane: bool = False
 
+    def encode(self) -> str:
+        fields = {"since": self.since, "bootId": self.boot_id}
+        return json.dumps({**fields, "zone": self.zone, "controlPlane": self.control_plane})
+
+    @classmethod
+    def decode(cls, text: str) -> "Slot":
+        """Whatever a person has written there still counts as a slot that is held."""
+        try:
+            fields = json.loads(text)
+            place = str(fields.get("zone", "")), bool(fields.get("controlPlane"))
+            return cls(max(0, float(int(fields["since"]))), str(fields["bootId"]), *place)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            return cls()
+
 
 @dataclass(frozen=True)
 class NodeHealth:

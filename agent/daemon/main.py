@@ -27,8 +27,10 @@ from agent.daemon.services import HostServices
 from agent.daemon.settings_keeper import SettingsKeeper
 from agent.daemon.status.describe import describe, not_running
 from agent.daemon.status.metrics import publish_metrics
+from agent.daemon.status.publisher import Publisher
 from agent.daemon.triggers.bus_object import BusObject
 from agent.daemon.triggers.commands import Commands
+from agent.daemon.triggers.roll import RollFollower
 from agent.daemon.turns.keeper import TurnKeeper
 from agent.host.reboot_required import is_flagged
 from agent.host.systemd.cgroups import V1_WARNING, cgroup_version
@@ -80,6 +82,8 @@ class Daemon:
         parts = Parts(host, keeper, self._watcher, inventory, way_back, self._turns, self.on_change)
         self._parts, self._coordinator = parts, DrainCoordinator(parts)
         self._commands = Commands(parts, self._coordinator)
+        self._roll = RollFollower(parts, self._coordinator)
+        self._publisher = Publisher(parts, self._coordinator, self._roll, self.status)
         self._bus_object = BusObject(host, self.status, self._commands)
         host.log.repeat_to(self._bus_object.emit)
 
@@ -90,7 +94,7 @@ class Daemon:
     def status(self) -> Status:
         base = not_running(self.settings, self._cgroup_version, self._keeper.problem)
         base = replace(base, reboot_required=is_flagged(self._host.paths))
-        return describe(base, self._parts, self._coordinator)
+        return describe(base, self._parts, self._coordinator, self._roll)
 
     def _may_be_moving(self) -> bool:
         drain = self._coordinator.active
@@ -114,6 +118,8 @@ class Daemon:
                 group.create_task(self._watcher.run(), name="hold the lock"),
                 group.create_task(self._inventory.run(), name="keep the inventory"),
                 group.create_task(self._feed_watchdog(), name="feed the watchdog"),
+                group.create_task(_restarting(self._roll.follow), name="take part in rolls"),
+                group.create_task(_restarting(self._publisher.run), name="publish on the Node"),
                 group.create_task(_restarting(keep_turns), name="end the node's turns"),
                 group.create_task(_restarting(self._follow_notices), name="follow the notices"),
             ]
@@ -236,6 +242,8 @@ class Daemon:
             settings = self._keeper.current
             stopped = not_running(settings, self._cgroup_version, self._keeper.problem)
             publish_metrics(self._host, settings.metrics_file, stopped, self._coordinator.last)
+            if not restarts:
+                await self._publisher.publish_stop()
         await asyncio.gather(self._host.writer.flush(1), self._inventory.adapters.close())
         self._host.bus.close()
 
@@ -249,6 +257,7 @@ class Daemon:
         self._moves.review()
         status, last = self.status(), self._coordinator.last
         self._notifier.send(f"STATUS={status.summary}")
+        self._publisher.note_change()
         publish_metrics(self._host, self._keeper.current.metrics_file, status, last)
 
 

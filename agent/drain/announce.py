@@ -2,24 +2,35 @@
 
 import asyncio
 
-from agent.core.modes import Trigger
+from agent.core.modes import Action, Trigger
+from agent.core.record import DrainState
 from agent.drain.api import resend
 from agent.drain.context import Drain
 
 CORDON_WAIT = 5.0
 
 
+def announcement(state: DrainState) -> str:
+    """What the Node's conditions and Events say of a drain."""
+    intent = state.intent
+    if state.trigger is Trigger.NOTICE:
+        return intent.reason
+    what = f"{intent.asker.capitalize()} asked for a {state.cause}"
+    if state.shutting_down:
+        what = f"The node is {'rebooting' if intent.action is Action.REBOOT else 'shutting down'}"
+    return f"{what}: {intent.reason}" if intent.reason else what
+
+
 def mark_node(drain: Drain) -> asyncio.Task[object]:
     """Cordon the node in any phase, since an earlier process may have died before it could."""
     cluster, settings, state = drain.ports.cluster, drain.settings, drain.state
-    why = "The node is shutting down" if state.shutting_down else "Root asked for a drain"
-    if reason := state.intent.reason:
-        why = reason if state.trigger is Trigger.NOTICE else f"{why}: {reason}"
+    why = announcement(state)
     first_time, exclude = not state.pre_hooks_started, settings.exclude_from_load_balancers
 
     def after_cordon(cordoning: asyncio.Task[object]) -> None:
         if not cordoning.cancelled():
-            drain.api.update("set the node's condition", lambda: cluster.set_condition(why))
+            if state.shutting_down:  # the daemon publishes the others, which need not be so prompt
+                drain.api.update("set the node's condition", lambda: cluster.set_condition(why))
             if first_time:
                 drain.post_event("DrainStarted", why)
 

@@ -4,7 +4,7 @@ import contextlib
 
 from agent.core.errors import HostError
 from agent.host.paths import Paths
-from agent.system.processes import run_command
+from agent.system.processes import on_host, run_command
 
 _FLAGS = ("/run/reboot-required", "/var/run/reboot-required", "/run/nodegrace/reboot-required")
 _TIMEOUT = 120.0
@@ -23,7 +23,7 @@ async def is_required(paths: Paths) -> bool:
         if paths("/etc/redhat-release").exists():
             raise HostError("cannot tell whether a reboot is required", "Install dnf-utils.")
         return False
-    done = await run_command([str(program), "-r"], _TIMEOUT)
+    done = await run_command(on_host(paths.proc, [str(program), "-r"]), _TIMEOUT)
     # It exits 1 both for "required" and for a failure of dnf's.
     if done.status not in (0, 1) or (done.status and b"Error" in done.stderr):
         raise HostError(f"needs-restarting failed: {done.output}")

@@ -13,10 +13,10 @@ from agent.core.modes import Hold
 from agent.core.pods import Pod
 from agent.core.services import Endpoints, Service
 from agent.kube.client import IN_FLIGHT, Client
+from agent.kube.conditions import PLANNED, SHUTDOWN, condition, condition_changes
 from agent.kube.podjson import parse_endpoints, parse_service
 from agent.kube.watch import list_all
 
-CONDITION = "GracefulNodeShutdownInProgress"
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 # The marks live on the Node, so that undoing needs nothing from this host's disk.
 CORDON_MARK = "nodegrace.io/cordoned"
@@ -76,6 +76,9 @@ class Cluster:
                         return True
         return False
 
+    async def is_cordoned(self) -> bool:
+        return bool((await self.node())["spec"].get("unschedulable"))
+
     async def has_marks(self) -> bool:
         return bool((await self.node())["metadata"].get("annotations", {}).keys() & _MARKS)
 
@@ -109,11 +112,11 @@ class Cluster:
 
     async def set_condition(self, message: str) -> None:
         await asyncio.sleep(_GIVE_WAY)
-        condition = _condition(CONDITION, "True", "NodeShutdown", message)
-        await self._patch_conditions(await self._node_path(), [condition])
+        shutdown = condition(SHUTDOWN, "True", "NodeShutdown", message)
+        await self._patch_conditions(await self._node_path(), [shutdown])
 
     async def restore(self, *, keep_cordon: bool, lift_stay_mark: bool) -> tuple[list[str], Hold]:
-        """Undo `cordon` and `set_condition`. Says what it undid, and how long the cordon stays."""
+        """Undo `cordon` and the conditions. Says what it undid, and how long the cordon stays."""
         undone: list[str] = []
 
         def hold(node: Json) -> Hold:
@@ -143,10 +146,9 @@ class Cluster:
             return change
 
         node = await self._change_node(patch)
-        if any(c["type"] == CONDITION for c in node.get("status", {}).get("conditions", [])):
-            gone = {"type": CONDITION, "$patch": "delete"}
-            await self._patch_conditions(await self._node_path(), [gone])
-            undone.append("shutdown condition")
+        if gone := condition_changes(node):
+            await self._patch_conditions(await self._node_path(), gone)
+            undone += ["conditions"] * any(each["type"] != PLANNED for each in gone)
         return undone, hold(node)
 
     async def try_eviction(self, pod: Pod) -> None:
@@ -181,15 +183,15 @@ class Cluster:
 
     async def mark_disrupted(self, pod: Pod) -> None:
         """Set DisruptionTarget as an eviction would. It lapses if no deletion follows."""
-        target = _condition("DisruptionTarget", "True", "NodeShutdown", "The node is shutting down")
+        target = condition("DisruptionTarget", "True", "NodeShutdown", "The node is shutting down")
         await self._patch_conditions(_pod_path(pod), [target], pod.uid)
 
     async def mark_not_ready(self, pod: Pod) -> None:
         why = "The node is shutting down"
-        conditions = [_condition("Ready", "False", "NodeShutdown", why)]
+        conditions = [condition("Ready", "False", "NodeShutdown", why)]
         if not pod.restarts:
             # With any other reason, a controller clears it after two minutes.
-            conditions.append(_condition("DisruptionTarget", "True", "TerminationByKubelet", why))
+            conditions.append(condition("DisruptionTarget", "True", "TerminationByKubelet", why))
         await self._patch_conditions(_pod_path(pod), conditions, pod.uid)
 
     async def post_event(
@@ -261,11 +263,6 @@ def _blank() -> Json:
 
 def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-
-
-def _condition(kind: str, status: str, reason: str, message: str) -> Json:
-    condition = {"type": kind, "status": status, "reason": reason, "message": message}
-    return {**condition, "lastTransitionTime": _now()}
 
 
 def _now() -> str:

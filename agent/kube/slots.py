@@ -6,12 +6,14 @@ own, whatever RBAC grants, so a Lease cannot serve.
 
 import asyncio
 import contextlib
-import json
 import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agent.core import flat
 from agent.core.errors import ApiRefusedError, suppress_status
+from agent.core.rolls import STOP_MARK, Roll, Stop
 from agent.core.turns import LOCK, NAMESPACE, POLICY, Slot
 from agent.kube.client import Client
 from agent.kube.rights import read_if_allowed
@@ -36,7 +38,8 @@ class Slots:
         self._client = client
         self.holders: dict[str, Slot] | None = None
         self.policy: dict[str, str] | None = None
-        self.changed = asyncio.Event()
+        self.stop: Stop | None = None  # the last roll that a node has stopped
+        self.changed, self.policy_changed = asyncio.Event(), asyncio.Event()
         self._version = ""  # the lock's
         self._read_at = -math.inf
         self._watching = False
@@ -46,16 +49,26 @@ class Slots:
     def is_known(self) -> bool:
         return self._read_at > -math.inf
 
+    def stop_of(self, roll: Roll) -> Stop | None:
+        return roll.stop(self.stop, self.holders or {}, time.time())
+
     async def read(self, max_age: float = 0) -> None:
         """With `max_age`, a copy that is watched, or is no older than that, will do."""
         if not (max_age and (self._watching or now() < self._read_at + max_age)):
-            lock = await self._get(LOCK)
-            self._note(POLICY, lock and await self._get(POLICY))
+            if lock := await self._get(LOCK):
+                await self.read_policy()
+            else:
+                self._note(POLICY, None)
             self._note(LOCK, lock)
             self._read_at = now()
 
     async def read_lock(self) -> None:
         self._note(LOCK, await self._get(LOCK))
+
+    async def read_policy(self) -> None:
+        before, item = self.policy, await self._get(POLICY)
+        if self.policy is before:  # or the watch has brought news meanwhile, which may be newer
+            self._note(POLICY, item)
 
     async def watch(self) -> None:
         """Keep the copy current, until the server ends a stream. Then call it again."""
@@ -76,12 +89,23 @@ class Slots:
     async def swap(self, change: Change) -> None:
         """Compare and swap. If another node is quicker, `change` is asked again."""
         while self.holders is not None and (slots := change(self.holders)):
-            data = {node: slot and _encode(slot) for node, slot in slots.items()}
-            patch = {"metadata": {"resourceVersion": self._version}, "data": data}
-            with suppress_status(404, 409):
-                self._note(LOCK, await self._client.request("PATCH", f"{_PATH}/{LOCK}", patch))
+            data = {node: slot and slot.encode() for node, slot in slots.items()}
+            if await self._patch_lock({}, data):
                 return
-            await self.read_lock()
+
+    async def mark_stop(self, stop: Stop) -> None:
+        """Try once, and only on the lock as it was last seen. `self.stop` then has the result."""
+        if self.holders is not None:
+            await self._patch_lock({"annotations": {STOP_MARK: flat.encode(stop)}}, {})
+
+    async def _patch_lock(self, metadata: dict[str, Any], data: dict[str, Any]) -> bool:
+        """If the copy was out of date, this renews it and returns False."""
+        patch = {"metadata": {**metadata, "resourceVersion": self._version}, "data": data}
+        with suppress_status(404, 409):
+            self._note(LOCK, await self._client.request("PATCH", f"{_PATH}/{LOCK}", patch))
+            return True
+        await self.read_lock()
+        return False
 
     async def _get(self, name: str) -> Any:
         return await read_if_allowed(self._client, f"{_PATH}/{name}")
@@ -102,26 +126,14 @@ class Slots:
         data = item and (item.get("data") or {})
         if name == POLICY:
             self.policy = data
+            self.policy_changed.set()
         else:
-            self.holders = item and {node: _decode(text) for node, text in data.items()}
+            self.holders = item and {node: Slot.decode(text) for node, text in data.items()}
+            marks = item["metadata"].get("annotations", {}) if item else {}
+            self.stop = flat.decode(Stop, marks.get(STOP_MARK))
             self._version = item["metadata"]["resourceVersion"] if item else ""
         self.changed.set()
 
 
 def _only(name: str) -> dict[str, str]:
     return {"fieldSelector": f"metadata.name={name}"}
-
-
-def _encode(slot: Slot) -> str:
-    fields = {"since": slot.since, "bootId": slot.boot_id}
-    return json.dumps({**fields, "zone": slot.zone, "controlPlane": slot.control_plane})
-
-
-def _decode(text: str) -> Slot:
-    """Whatever a person has written there still counts as a slot that is held."""
-    try:
-        fields = json.loads(text)
-        place = str(fields.get("zone", "")), bool(fields.get("controlPlane"))
-        return Slot(max(0, float(int(fields["since"]))), str(fields["bootId"]), *place)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        return Slot()

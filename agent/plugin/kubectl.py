@@ -1,14 +1,24 @@
 """Reach the cluster through kubectl, so that every kubeconfig works as it does there."""
 
+import contextlib
 import json
+import re
 import subprocess
-from collections.abc import Sequence
-from typing import Any
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
 from agent.core.errors import ApiError, HostError
+from agent.core.text import printable
 from agent.core.turns import NAMESPACE
 
 TIMEOUT = 120.0  # a credential plugin may wait for a person to sign in
+WATCH_LASTS = 600
+_SLOW = 2.0  # after this, what kubectl has said so far is shown, as it may be a prompt
+_LOG_LINE = re.compile(r"[IWEF]\d{4} ")
 
 
 class Kubectl:
@@ -17,30 +27,87 @@ class Kubectl:
 
     def run(self, *arguments: str, given: str | None = None) -> str:
         """Return what it prints. `given` is its standard input."""
-        argv = ["kubectl", *self._flags, *arguments]
-        try:
-            done = subprocess.run(
-                argv,
-                input=given,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=TIMEOUT,
-                check=False,
-            )
-        except OSError as error:
-            raise HostError(f"cannot run kubectl: {error.strerror}", "Put it on PATH.") from error
-        except subprocess.TimeoutExpired as error:
-            raise ApiError(f"kubectl {arguments[0]} did not end in {TIMEOUT:g}s") from error
-        if done.returncode:
-            said = done.stderr.strip().rpartition("\n")[2].removeprefix("error: ").rstrip(".")
-            hint = (
-                "It takes a cluster's administrator." if "forbidden" in done.stderr.lower() else ""
-            )
-            raise ApiError(f"kubectl {arguments[0]} failed: {said}", hint)
-        return done.stdout
+        with tempfile.TemporaryFile() as typed, tempfile.TemporaryFile("a+b") as errors:
+            typed.write((given or "").encode())
+            typed.seek(0)
+            with self._started(arguments, None if given is None else typed, errors) as child:
+                printed = _output_of(child, errors, arguments[0])
+            if child.returncode:
+                raise _failure(arguments[0], _lines(errors))
+        return printed.decode(errors="replace")
+
+    def get(self, *arguments: str) -> list[Any]:
+        """The objects that `kubectl get` finds. One that is missing is left out."""
+        printed = self.run("get", *arguments, "--ignore-not-found", "--output=json")
+        found = json.loads(printed) if printed.strip() else {"items": []}
+        return list(found.get("items", [found]))
 
     def config_map(self, name: str) -> Any:
         """None if there is no such ConfigMap."""
-        found = self.run("get", "configmap", name, "--ignore-not-found", "--output=json")
-        return json.loads(found) if found.strip() else None
+        return next(iter(self.get("configmap", name)), None)
+
+    @contextlib.contextmanager
+    def watching(self, arguments: Sequence[str], on_event: Callable[[Any], None]) -> Iterator[None]:
+        """Call `on_event` from a thread for each object and change, and with None at the end."""
+
+        def read(stream: IO[bytes]) -> None:
+            with contextlib.suppress(ValueError):  # the last line may have been cut short
+                for line in stream:
+                    on_event(json.loads(line))
+            on_event(None)
+
+        flags = "--watch", "--output-watch-events", "--output=json"
+        command = "get", *arguments, *flags, f"--request-timeout={WATCH_LASTS}s"
+        with self._started(command, subprocess.DEVNULL, subprocess.DEVNULL) as child:
+            reader = threading.Thread(target=read, args=[child.stdout], daemon=True)
+            reader.start()
+            try:
+                yield
+            finally:
+                child.kill()
+                reader.join(TIMEOUT)
+
+    def pin_context(self) -> None:
+        """A command that runs for hours must not follow `kubectl config use-context`."""
+        if not any(flag.startswith("--context=") for flag in self._flags):
+            with contextlib.suppress(ApiError):  # in a pod there is no context
+                self._flags.append(f"--context={self.run('config', 'current-context').strip()}")
+
+    @contextlib.contextmanager
+    def _started(
+        self, arguments: Sequence[str], stdin: IO[bytes] | int | None, stderr: IO[bytes] | int
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        argv = ["kubectl", *self._flags, *arguments]
+        try:
+            child = subprocess.Popen(argv, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr)
+        except OSError as error:
+            raise HostError(f"cannot run kubectl: {error.strerror}", "Put it on PATH.") from error
+        with child:
+            try:
+                yield child
+            finally:
+                child.kill()
+
+
+def _output_of(child: "subprocess.Popen[bytes]", errors: IO[bytes], verb: str) -> bytes:
+    ends_at, shown = time.monotonic() + TIMEOUT, 0
+    while time.monotonic() < ends_at:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=_SLOW)[0]
+        for line in (lines := _lines(errors))[shown:]:
+            print(printable(line), file=sys.stderr, flush=True)
+        shown = len(lines)
+    raise ApiError(f"kubectl {verb} did not end in {TIMEOUT:g}s")
+
+
+def _lines(errors: IO[bytes]) -> list[str]:
+    errors.seek(0)
+    lines = errors.read().decode(errors="replace").splitlines()
+    return [line for line in lines if line.strip() and not _LOG_LINE.match(line)]
+
+
+def _failure(verb: str, lines: list[str]) -> ApiError:
+    # A credential plugin says why it failed before kubectl says that it did.
+    said = " ".join(list(dict.fromkeys(lines))[-8:]).removeprefix("error: ").rstrip(".")
+    hint = "It takes a cluster's administrator." if "forbidden" in said.lower() else ""
+    return ApiError(f"kubectl {verb} failed: {said}", hint)

@@ -27,6 +27,7 @@ class Kind(enum.StrEnum):
     WAITING = "waiting"
     CLUSTER_UNSEEN = "cluster-unseen"
     RECOVERING = "recovering"
+    ROLL = "roll"
     SHUTDOWN_ASKED = "shutdown-asked"
     STEP_STARTED = "step-started"
     POD_MOVING = "pod-moving"

@@ -27,7 +27,7 @@ _nodegrace() {
             case ${COMP_WORDS[1]} in
             run) words="--config --validate --help" ;;
             plan) words="$common --pods --node" ;;
-            check) words="$common --mounts" ;;
+            check) words="$common --mounts --before-reboot" ;;
             status) words=$common ;;
             report) words="$common --list --back" ;;
             drain) words="$common --all --keep-budgets --no-keep-budgets $request" ;;

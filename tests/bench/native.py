@@ -10,7 +10,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import native_dumps, native_notices, native_scaling, native_soak, native_turns
+from tests.bench import (
+    native_dumps,
+    native_fleet,
+    native_notices,
+    native_scaling,
+    native_soak,
+    native_turns,
+)
 from tests.integration.harness.cluster import audited_plane
 from tests.rig import host
 
@@ -20,6 +27,7 @@ PARTS = {
     "dumps": native_dumps.run,
     "soak": native_soak.run,
     "turns": native_turns.run,
+    "fleet": native_fleet.run,
 }
 PYTHON = "/usr/bin/python3"
 DESCRIPTORS = 16384  # the unit's LimitNOFILE

@@ -31,7 +31,7 @@ async def test_a_node_that_is_down_and_holds_no_slot_is_waited_for(site, worker)
     assert "Mend that Node or delete it" in await worker.warning_event("DrainWaiting")
     assert await command.wait() == 1
     assert "the Node other to be Ready. Mend" in command.output.read_text().splitlines()[-1]
-    assert not worker.cluster.requests("patch")
+    assert {each.what for each in worker.cluster.requests("patch")} <= {"patch nodes/status"}
 
 
 @pytest.mark.extended

@@ -99,6 +99,8 @@ async def test_an_idle_agent_writes_only_when_the_plan_would_change(node):
     metrics = node.scratch("/run/nodegrace/nodegrace.prom")
     settled = "\nnodegrace_available_seconds 135", "\nnodegrace_protected 1"
     await until("the metrics", lambda: all(each in metrics.read_text() for each in settled))
+    await node.publishes(state="protected")
+    await until("the audit log", lambda: node.cluster.requests("publish"))
     before, asked = stamps(), len(node.cluster.requests())
 
     listings = node.runtime.listings

@@ -21,7 +21,13 @@ async def test_with_no_settings_the_pods_are_drained_and_the_next_boot_puts_the_
     assert_drained_in_order(node, containers)
     assert not node.kubelet.running
     assert (await node.cluster.pods()).keys() == {"bare", "logs", "dns"}
-    assert await node.cluster.marks() == {"unschedulable", "nodegrace.io/cordoned", CONDITION}
+    marks = {"unschedulable", "nodegrace.io/cordoned", CONDITION, "Drained"}
+
+    async def has_the_marks():
+        return await node.cluster.marks() == marks
+
+    assert CONDITION in await node.cluster.marks()  # this one is there before the lock goes
+    await until(f"the marks {marks}", has_the_marks)
     node.systemd.state = "stopping"
     assert await node.agent.stop() == 0
 
@@ -137,4 +143,4 @@ async def test_with_evict_false_every_pod_stops_in_place_and_there_is_no_cordon(
     await node.shut_down()
     assert_drained_in_order(node, containers)
     assert len(await node.cluster.pods()) == len(containers)
-    assert await node.cluster.marks() == {CONDITION}
+    assert await node.cluster.marks() - {"DrainInProgress", "Drained"} == {CONDITION}

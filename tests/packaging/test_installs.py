@@ -8,7 +8,7 @@ import pytest
 
 from agent import __version__
 from tests.packaging.packages import relocated_launcher, unpack
-from tests.rig import host
+from tests.rig import ansible, binaries, host
 
 UV = host.PROJECT / ".tools/bin/uv"
 PINS = ("--constraint", host.PROJECT / "constraints.txt")
@@ -51,6 +51,40 @@ def test_from_a_wheel(tmp_path):
     host.run(UV, "pip", "install", "--python", tmp_path / "venv", *PINS, wheel, timeout=300)
     assert "ConfigMap" in host.run(tmp_path / "venv/bin/kubectl-nodegrace", "setup", "--print")
     assert_works(tmp_path / "venv/bin/nodegrace", tmp_path)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_plugin_with_pipx(tmp_path, source):
+    host.need("pipx")
+    if source == "wheel":
+        host.run(UV, "build", "--wheel", "--out-dir", tmp_path, host.PROJECT, timeout=300)
+    [what] = tmp_path.glob("*.whl") if source == "wheel" else [f"git+file://{host.PROJECT}"]
+    folders = {"PIPX_HOME": str(tmp_path / "pipx"), "PIPX_BIN_DIR": str(tmp_path / "bin")}
+    host.run("pipx", "install", what, env=os.environ | folders, timeout=600)
+    environment = {"PATH": f"{tmp_path}/bin:{os.defpath}", "HOME": str(tmp_path)}
+    kubectl = binaries.kubernetes("kubectl")
+    assert "--if-required" in host.run(kubectl, "nodegrace", "reboot", "--help", env=environment)
+
+
+def test_the_plugin_imports_nothing_of_linux_or_of_a_node():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1:]))  # so that an import of any of them fails
+import agent.plugin.main, agent.plugin.display
+with agent.plugin.display.live_display():
+    print("imported")
+"""
+    absent = "fcntl", "termios", "pwd", "grp", "resource", "dbus_next", "pyroute2", "structlog"
+    assert host.run(sys.executable, "-c", script, *absent) == "imported\n"
+
+
+@pytest.mark.extended
+def test_the_ansible_role_and_the_docs_play_are_valid(tmp_path):
+    """This runs no task. tests/node/test_ansible.py runs both, against a guest."""
+    for playbook in (ansible.INSTALL, ansible.reboot_play(tmp_path)):
+        listed = host.run(*ansible.command(tmp_path, "--list-tasks", playbook))
+        assert "TAGS" in listed.partition("tasks:")[2]
 
 
 @pytest.mark.extended

@@ -22,6 +22,7 @@ from agent.kube.client import Client
 from agent.kube.cluster import Cluster
 from agent.kube.mover import Mover
 from agent.kube.nodes import Nodes
+from agent.kube.own_node import OwnNode
 from agent.kube.slots import Slots
 from agent.runtime.containers import Containers
 
@@ -35,6 +36,7 @@ class Adapters:
         self.mover = Mover(self.client)
         self.slots = Slots(self.client)
         self.nodes = Nodes(self.client)
+        self.own_node = OwnNode(self.client)
         self.runtime = Containers(layout.runtime_socket, paths.cgroups, paths.proc)
         self.kubelet = Kubelet(paths, host.systemd, layout.kubelet_unit, layout.kubelet_cgroup)
         self.volumes = Volumes(paths, layout.kubelet_root)

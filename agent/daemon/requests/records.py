@@ -84,6 +84,8 @@ def new_record(
 def opening(state: DrainState) -> str:
     """The journal's first line for a drain."""
     cause = WORDING[state.trigger].cause
+    if state.trigger is Trigger.MANUAL:
+        cause = f"{state.intent.asker} asked for it"
     if reason := state.intent.reason:
         cause = reason if state.trigger is Trigger.NOTICE else f"{cause} ({reason})"
     if state.policy.keeps_budgets:

@@ -33,6 +33,7 @@ from agent.system.waiting import first_done, now, result_by, sleep_until, until_
 
 UNATTENDED = 240.0  # bare pods are deleted from a node that has been silent for 300 s
 CORDON_PATIENCE = 10.0  # how long a drain that cannot wait keeps trying to cordon
+CORDON_LOOK = 2.0
 FIRST_LIST, FRESHER_LIST = 2.0, 0.25
 FIRST_LOOK = 5.0  # how long a restarted agent waits for logind and systemd to answer
 
@@ -65,12 +66,21 @@ class Sequence:
             self._host, lambda: parts.inventory.adapters, self._settings, self._intent
         )
         self._recovery = self._begin_recovery()
+        has_begun = self._state.phase is not Phase.WAITING
+        self._has_cordoned = has_begun and (self._settings.evict or in_place)
         self.patience = Patience(self._state, parts.inventory.warn, parts.on_change)
 
     async def run(self, *, inherited: bool) -> None:
         """Returns with the node drained, or raises CalledOffError. Another request cancels it."""
         if not self._state.shutting_down:
-            await self._run_tasks(inherited=inherited)
+            # The tasks stay in this asyncio task, so that a cancellation stops them at once.
+            try:
+                async with asyncio.TaskGroup() as group:
+                    watching = group.create_task(self._watch_the_cordon())
+                    await self._run_tasks(inherited=inherited)
+                    watching.cancel()
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
             return
         if not (inherited and await self._shutdown_is_long_over()):
             async with asyncio.TaskGroup() as group:
@@ -97,6 +107,7 @@ class Sequence:
             (self._cordon, policy.needs_cordon and begins),
             (self._wait_for_work, policy.keeps_budgets and begins),
             (self._note_baseline, begins and not (has_baseline or state.shutting_down)),
+            (self._glance_at_the_cordon, will_look),  # the drain would cordon the node again
             (self._end_waiting, policy.keeps_budgets and begins),
             (self._drain_within_budgets, policy.keeps_budgets and not state.shutdown_asked),
             (self._drain, not policy.keeps_budgets),
@@ -156,6 +167,22 @@ class Sequence:
 
         brief = min(CORDON_PATIENCE, self._state.available / 3)
         await self.patience.until_clear(cordon, None if self._state.policy.waits_for_api else brief)
+        self._has_cordoned = self._settings.evict or in_place
+
+    async def _watch_the_cordon(self) -> None:
+        while self._state.policy.takes_turns:
+            await asyncio.sleep(CORDON_LOOK)
+            await self._glance_at_the_cordon()
+
+    async def _glance_at_the_cordon(self) -> None:
+        with contextlib.suppress(ApiError):  # the last look insists on an answer
+            await until_deadline(now() + CORDON_LOOK, self._obey_an_uncordon())
+
+    async def _obey_an_uncordon(self) -> None:
+        """A person who lifts the cordon has overruled a planned reboot."""
+        cluster = self._inventory.adapters.cluster
+        if self._has_cordoned and not (await cluster.is_cordoned() or self._state.shutdown_asked):
+            raise CalledOffError("the Node was uncordoned")
 
     async def _wait_for_work(self) -> None:
         async def look() -> list[Obstacle]:
@@ -237,6 +264,8 @@ class Sequence:
                 return [no_answer()]
             found = await self._obstacles.on_node(self._inventory.adapters.cluster, self._pods)
             found += not_seen_to_stop(self._record, self._pods)
+            if not found:
+                await self._obey_an_uncordon()
             # The cluster is asked last, so that its answer is the freshest.
             return found if found and not held_pods(self._pods) else await self._take_turn() + found
 
@@ -306,7 +335,8 @@ class Sequence:
         if not self._state.baseline:  # a shutdown or a power cut may come while it has the slot
             self._state.baseline = Baseline(unready_by_controller(self._pods), is_provisional=True)
             self._host.progress.checkpoint(self._record)
-        found = await self._turn.take(self._pods, self._state.available)
+        has_evicted = self._state.phase is not Phase.WAITING
+        found = await self._turn.take(self._pods, self._state.available, has_evicted=has_evicted)
         # Once it has evicted pods, the next node has to wait for them even if this one stays up.
         if found and not await self._recovery.missing():
             await self._turn.give_back(self._pods)

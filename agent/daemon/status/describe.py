@@ -14,6 +14,7 @@ from agent.daemon.lock.watcher import ShutdownWatcher
 from agent.daemon.node.inventory import Inventory
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.sequence import Parts
+from agent.daemon.triggers.roll import RollFollower
 from agent.system.waiting import now
 
 _UNDO = "Undo it with 'nodegrace resume'"
@@ -24,7 +25,9 @@ def not_running(settings: Settings, cgroup_version: int, settings_problem: str =
     return Status(wanted_seconds=wanted, cgroup_version=cgroup_version, settings=problem or "ok")
 
 
-def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Status:
+def describe(
+    base: Status, parts: Parts, coordinator: DrainCoordinator, roll: RollFollower
+) -> Status:
     """Fill in `base`, which comes from `not_running`, with the daemon's live state."""
     watcher, inventory, turns = parts.watcher, parts.inventory, parts.turns
     status = replace(
@@ -53,6 +56,9 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Statu
             summary = f"Not drained: {still_there}. {_UNDO}, or drain again. {summary}"
         else:
             state, summary = State.DRAINED, f"Drained: {coordinator.record.summary()}. {_UNDO}"
+    elif roll.waiting_for:
+        status = _with_obstacles(status, roll.waiting_for)
+        summary += f"; queued in a roll, and waiting for {status.waiting_for}"
     elif turns.waiting_for:
         remedy = printable(how_to_free(inventory.node)) if turns.is_due_back else ""
         status = replace(status, waiting_for=printable(some_of(turns.waiting_for)), remedy=remedy)
@@ -67,15 +73,18 @@ def describe(base: Status, parts: Parts, coordinator: DrainCoordinator) -> Statu
 def _with_request(status: Status, drain: DrainState, waiting_for: list[Obstacle]) -> Status:
     running = drain.is_unfinished
     return replace(
-        status,
+        _with_obstacles(status, waiting_for),
         request=str(drain.cause),
         trigger=drain.trigger.value,
         reason=printable(drain.intent.reason),
-        waiting_for=printable(summarise(waiting_for)),
-        remedy=printable(" ".join(remedies(waiting_for))),
         waiting_since=drain.started if running and drain.policy.keeps_budgets else 0.0,
         seconds_left=max(0.0, round(drain.request_expires_at - now(), 1)) if running else 0.0,
     )
+
+
+def _with_obstacles(status: Status, found: list[Obstacle]) -> Status:
+    remedy = printable(" ".join(remedies(found)))
+    return replace(status, waiting_for=printable(summarise(found)), remedy=remedy)
 
 
 def _not_drained(inventory: Inventory, settings: Settings, drain: DrainState) -> str:

@@ -6,11 +6,10 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from agent.core.record import Outcome, Record, Result
-from agent.core.status import State, Status
+from agent.core.status import Status
 from agent.daemon.services import HostServices
 
 _COLLECTORS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
-_COVERED = (State.PROTECTED, State.DRAINING, State.DRAINED)
 
 
 def publish_metrics(
@@ -26,7 +25,7 @@ def _gauges(status: Status, last: Record | None) -> CollectorRegistry:
     gauge = functools.partial(Gauge, namespace="nodegrace", registry=registry)
     gauge("cgroup_version", "The host's cgroup version.").set(status.cgroup_version)
     gauge("lock_held", "Whether the inhibitor lock is held.").set(status.lock_held)
-    gauge("protected", "Whether a shutdown is drained.").set(status.state in _COVERED)
+    gauge("protected", "Whether a shutdown is drained.").set(status.is_protected)
     gauge("available_seconds", "The time that a drain gets.").set(status.available_seconds)
     gauge("wanted_seconds", "The time that the settings ask.").set(status.wanted_seconds)
     gauge("settings_valid", "Whether the settings file is good.").set(status.settings == "ok")

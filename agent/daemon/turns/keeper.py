@@ -28,6 +28,7 @@ class TurnKeeper:
         self._recovering_from: DrainState | None = None
         self._lease_settled_for: DrainState | None = None
         self._missing: list[str] = []
+        self.is_reserved = False  # a roll needs the slot just before its request, and just after
 
     @property
     def holders(self) -> dict[str, Slot]:
@@ -41,11 +42,15 @@ class TurnKeeper:
     @property
     def is_due_back(self) -> bool:
         """Whether this node has a slot that no request needs any more."""
-        return bool(self._own_slot) and self._way_back.restored.is_set()
+        return bool(self._own_slot) and self._is_unused
 
     async def keep(self, last: Callable[[], Record | None]) -> None:
         """Runs until it is cancelled. `last` gives the newest drain."""
         await first_done(self._follow_slots(), self._end_turns(last))
+
+    @property
+    def _is_unused(self) -> bool:
+        return self._way_back.restored.is_set() and not self.is_reserved
 
     @property
     def _own_slot(self) -> Slot | None:
@@ -80,7 +85,7 @@ class TurnKeeper:
             may_have_lease = state and state.intent.action and state is not self._lease_settled_for
             holds = bool(self._own_slot or may_have_lease)
             missing = []
-            if holds and self._way_back.restored.is_set():
+            if holds and self._is_unused:
                 try:
                     missing = await self._end_turn(state)
                 except NodegraceError as error:
@@ -108,7 +113,7 @@ class TurnKeeper:
         if missing := await self._recovery.missing():
             return missing
         with contextlib.suppress(EtcdError):  # the next look tries again
-            if self._way_back.restored.is_set() and (etcd := adapters.etcd([])):
+            if self._is_unused and (etcd := adapters.etcd([])):
                 await etcd.give_back_lease(node)
         await adapters.slots.swap(lambda _: {node: None} if self.is_due_back else {})
         if slot and not self._own_slot:

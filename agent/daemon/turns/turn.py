@@ -8,6 +8,7 @@ from agent.core.errors import ApiError, EtcdError
 from agent.core.modes import Intent
 from agent.core.obstacles import Obstacle
 from agent.core.pods import Pod
+from agent.core.rolls import ENDED, PAUSE, Roll, is_paused
 from agent.core.settings import Settings
 from agent.core.turns import SETUP
 from agent.daemon.node.adapters import Adapters
@@ -57,19 +58,28 @@ class Turn:
         if self._takes_turns:
             await self._nodes.require_lock()
 
-    async def obstacles(self, pods: Collection[Pod]) -> list[Obstacle]:
+    async def obstacles(
+        self, pods: Collection[Pod], *, has_evicted: bool = False
+    ) -> list[Obstacle]:
         """Changes nothing. Raises RefusalError for what no wait can cure, and ApiError."""
         found = held_pods(pods) + (await self._nodes.obstacles() if self._takes_turns else [])
+        found = self._policy_obstacles(has_evicted=has_evicted) + found
         good_for = LOOK_EVERY if found else ASK_EVERY if self._objections else 0
         if now() >= self._asked_at + good_for:
             self._objections, self._asked_at = await self._ask(pods), now()
         return found + self._objections
 
-    async def take(self, pods: Collection[Pod], seconds: float) -> list[Obstacle]:
+    async def take(
+        self, pods: Collection[Pod], seconds: float, *, has_evicted: bool = False
+    ) -> list[Obstacle]:
         """Take the slot and etcd's lease, to reboot within `seconds`, or say what is in the way."""
-        found = await self.obstacles(pods)
+        found = await self.obstacles(pods, has_evicted=has_evicted)
         if not found and self._takes_turns:
-            found = await self._nodes.take_slot() or await self._take_lease(pods, seconds)
+            found = await self._nodes.take_slot()
+            if not found and (slots := self._adapters().slots).policy is not None:
+                await slots.read_policy()  # a watch can have died in silence
+                found = self._policy_obstacles(has_evicted=has_evicted)
+            found = found or await self._take_lease(pods, seconds)
         if not found:
             self._may_be_alone = False  # the evictions begin now, whatever the cluster is
         return found
@@ -83,6 +93,15 @@ class Turn:
             if self._may_have_lease and (etcd := adapters.etcd(pods)):
                 await etcd.give_back_lease(adapters.client.known_name)
             self._may_have_lease = False
+
+    def _policy_obstacles(self, *, has_evicted: bool = False) -> list[Obstacle]:
+        """A pause lets a node that has evicted pods finish. The end of its roll does not."""
+        slots = self._adapters().slots
+        if self._intent.roll:
+            roll = Roll.in_policy(slots.policy)
+            if not roll or roll.terms.id != self._intent.roll or slots.stop_of(roll):
+                return [ENDED]
+        return [PAUSE] if self._takes_turns and is_paused(slots.policy) and not has_evicted else []
 
     async def _ask(self, pods: Collection[Pod]) -> list[Obstacle]:
         """Ask those that are too costly to ask at every look."""

@@ -9,14 +9,13 @@ from tests.integration.harness.waiting import cancel, until
 from tests.integration.harness.wire import Wire
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-OFF_FOR = 1
 
 
 class Machine(Node):
     def __init__(self, plane, name, *, labels=None):
         super().__init__(plane, name)
         self._labels = {"kubernetes.io/hostname": name, **(labels or {})}
-        self.member, self.etcd_starts_after = None, 0
+        self.member, self.etcd_starts_after, self.off_for = None, 0, 1
         self.may_boot = asyncio.Event()
         self.may_boot.set()
         self.down_at, self.boots = [], 0
@@ -49,6 +48,9 @@ class Machine(Node):
         """The kubelet here is no real one, so there is nothing for `check` to ask."""
         return self.agent.begin("reboot", "--skip-check", *flags)
 
+    def require_reboot(self):
+        self.scratch.write("/run/reboot-required", "")
+
     async def dry_run(self, *flags):
         done = await self.agent.command("reboot", "--skip-check", "--dry-run", "-ojson", *flags)
         return done.json()
@@ -80,9 +82,10 @@ class Machine(Node):
             await self.kubelet.lose_power()
             if self.member and self.member.process.running:
                 await self.member.stop()
-            await asyncio.sleep(OFF_FOR)
+            await asyncio.sleep(self.off_for)
             await self.may_boot.wait()
             self.scratch.new_boot()
+            self.scratch("/run/reboot-required").unlink(missing_ok=True)
             self.logind.preparing = False
             self.kubelet.start()
             await self.agent.start()

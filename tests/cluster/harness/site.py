@@ -10,6 +10,7 @@ import uuid
 
 from tests.cluster.harness.kubelet import READY_AFTER
 from tests.cluster.harness.machine import Machine
+from tests.integration.harness.child import Child
 from tests.integration.harness.waiting import until
 from tests.rig import binaries
 
@@ -20,16 +21,21 @@ exec {sys.executable} -c 'from agent.plugin.main import main; raise SystemExit(m
 """
 
 
-def kubectl(plane, *arguments, given=None, kubeconfig=None):
+def kubectl_command(plane, kubeconfig=None):
+    """The real kubectl, with the plugin on its path and no other cluster to reach."""
     (folder := plane.folder / "bin").mkdir(exist_ok=True)
     if not (folder / "kubectl").exists():
         (folder / "kubectl").symlink_to(binaries.kubernetes("kubectl"))
         (folder / "kubectl-nodegrace").write_text(PLUGIN)
         (folder / "kubectl-nodegrace").chmod(0o755)
-    environment = {"PATH": f"{folder}:{os.defpath}", "HOME": str(plane.folder)}
-    environment["KUBECONFIG"] = str(kubeconfig or plane.admin_kubeconfig)
-    options = {"input": given, "capture_output": True, "text": True, "timeout": 120}
-    return subprocess.run([folder / "kubectl", *arguments], env=environment, check=False, **options)
+    environment = f"PATH={folder}:{os.defpath}", f"HOME={plane.folder}", "TERM=xterm"
+    config = f"KUBECONFIG={kubeconfig or plane.admin_kubeconfig}"
+    return ["env", "-i", *environment, config, "kubectl"]
+
+
+def kubectl(plane, *arguments, given=None, kubeconfig=None, timeout=120):
+    options = {"input": given, "capture_output": True, "text": True, "timeout": timeout}
+    return subprocess.run([*kubectl_command(plane, kubeconfig), *arguments], check=False, **options)
 
 
 def wait_for_rights(plane, node="probe"):
@@ -61,6 +67,7 @@ class Site(contextlib.AsyncExitStack):
         await asyncio.gather(*(machine.agent.start() for machine in fresh))
         for machine in fresh:
             await until("the watch", lambda machine=machine: machine.cluster.requests("watch pods"))
+            await machine.publishes(bootId=machine.boot_id)
 
     def add_node(self, name, ready="True", labels=None):
         """A Node with no machine behind it."""
@@ -73,6 +80,21 @@ class Site(contextlib.AsyncExitStack):
 
     async def kubectl(self, *arguments, **options):
         return await asyncio.to_thread(kubectl, self.plane, *arguments, **options)
+
+    def begin(self, *arguments):
+        """Start a command of the plugin. Its `output` is the file that it prints to."""
+        output = self.plane.folder / f"command-{uuid.uuid4().hex}.log"
+        child = Child([*kubectl_command(self.plane), "nodegrace", *arguments], output)
+        self.callback(child.close)
+        child.output = output
+        return child
+
+    async def fleet(self, *flags):
+        """The plugin's status, with the nodes by name."""
+        done = await self.kubectl("nodegrace", "status", "-ojson", *flags)
+        assert done.returncode == 0, done.stderr
+        found = json.loads(done.stdout)
+        return found | {"nodes": {node["name"]: node for node in found["nodes"]}}
 
     async def set_up(self, *flags):
         done = await self.kubectl("nodegrace", "setup", *flags)

@@ -17,6 +17,7 @@ from tests.rig.api import ApiError
 from tests.rig.controlplane import ControlPlane
 
 TOKEN, TOKEN_NODE = "token-of-a-node", "token-node"
+STATUS = "nodegrace.io/status"
 AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -46,7 +47,7 @@ def audited_plane(*more_flags, **options):
 
 @dataclass(frozen=True)
 class Request:
-    what: str  # such as "create pods/eviction"
+    what: str  # such as "create pods/eviction", or "publish" for a write of the agent's status
     name: str
     status: int
     body: dict
@@ -110,7 +111,15 @@ class Cluster:
         node = await self.node()
         conditions = [condition["type"] for condition in node["status"].get("conditions", [])]
         named = [*node["metadata"].get("labels", {}), *node["metadata"].get("annotations", {})]
-        return {*named, *conditions, *node["spec"].keys() & {"unschedulable"}}
+        return {*named, *conditions, *node["spec"].keys() & {"unschedulable"}} - {STATUS}
+
+    async def published(self):
+        return json.loads((await self.node())["metadata"].get("annotations", {}).get(STATUS, "{}"))
+
+    async def conditions(self):
+        """The reason of each condition that is true."""
+        found = (await self.node())["status"].get("conditions", [])
+        return {each["type"]: each.get("reason") for each in found if each["status"] == "True"}
 
     async def pods(self):
         found = await self.request("GET", self.pods_path)
@@ -178,8 +187,9 @@ class Cluster:
 def _request(entry):
     about = entry.get("objectRef", {})
     resource = "/".join(about[key] for key in ("resource", "subresource") if key in about)
+    publishes = STATUS in entry.get("requestObject", {}).get("metadata", {}).get("annotations", {})
     return Request(
-        what=f"{entry['verb']} {resource}",
+        what="publish" if publishes else f"{entry['verb']} {resource}",
         name=about.get("name", ""),
         status=entry["responseStatus"]["code"],
         body=entry.get("requestObject", {}),

@@ -121,6 +121,19 @@ class Node:
         await until("the agent to protect every pod", settled)
         await until("the lock", lambda: self.logind.locks)
 
+    @property
+    def boot_id(self):
+        return self.scratch("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    async def publishes(self, **fields):
+        """Wait until the agent has said this on its Node, and return all that it has said."""
+
+        async def find():
+            said = await self.cluster.published()
+            return all(said.get(key) == value for key, value in fields.items()) and said
+
+        return await until(f"{self.name} to publish {fields}", find, every=0.1)
+
     async def released(self):
         await until("the lock's release", lambda: not self.logind.locks)
 

@@ -57,6 +57,9 @@ def simulated_host():
         "agent.daemon.main.cgroup_version": lambda _: 2,
         "agent.daemon.main.is_flagged": lambda _: False,
         "agent.daemon.main.return_without_daemon": _nothing_async,
+        # The simulated API server has no watch on the Node. tests/cluster covers what is published.
+        "agent.daemon.status.publisher.Publisher.run": lambda _: _forever(),
+        "agent.daemon.status.publisher.Publisher.publish_stop": _nothing_async,
         "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
         "agent.host.systemd.logind_limit.ask_for": _nothing,
         "agent.host.systemd.logind_limit.on_disk": lambda _: (5, None),
@@ -212,6 +215,7 @@ class AgentUnit:
             mover=Mover(self._api),
             slots=Slots(self._api),
             nodes=Nodes(self._api),
+            own_node=SimpleNamespace(changed=asyncio.Event()),
             etcd=lambda _: self.find_etcd(),
             why_unreachable=self._api.why_unreachable,
             api_inside_kubelet=lambda: self._world.scenario.one_unit,

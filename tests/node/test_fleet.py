@@ -1,0 +1,75 @@
+"""The real node, seen and rebooted through `kubectl nodegrace`."""
+
+import json
+
+import pytest
+
+from tests.cluster.harness.site import kubectl, kubectl_command
+from tests.node import promises, shutdown
+from tests.node.apps import LOGS, WEB
+from tests.rig import cluster, host
+from tests.rig.agent import Agent
+from tests.rig.node import KUBELET_SETTINGS
+from tests.rig.process import Process
+
+pytestmark = pytest.mark.extended
+
+KUBELET_FILE = "/var/lib/kubelet/config.yaml"
+
+
+def plugin(node, *arguments):
+    with node.network.entered():
+        return kubectl(node.plane, "nodegrace", *arguments, timeout=300)
+
+
+def shown(node):
+    done = plugin(node, "status", "-o", "json")
+    assert done.returncode == 0, done.stderr
+    [row] = [each for each in json.loads(done.stdout)["nodes"] if each["name"] == node.seat.name]
+    return row
+
+
+def test_a_roll_refuses_a_broken_kubelet_and_then_reboots_the_node(guests, tmp_path):
+    with guests.scenario("fleet", (WEB, LOGS)) as node:
+        # The agent is running already, so it has to be told of the set-up.
+        assert plugin(node, "setup").returncode == 0
+        node.run("touch /run/reboot-required")
+        host.until("the flag to show", lambda: shown(node)["rebootRequired"], every=3)
+        assert shown(node)["protected"]
+
+        # The check runs in the unit's sandbox, and must still get the real kubelet's verdict.
+        broken = KUBELET_SETTINGS | {"topologyManagerPolicy": "no-such-policy"}
+        node.shell.write(KUBELET_FILE, json.dumps(broken))
+        refused = plugin(node, "reboot", node.seat.name)
+        node.shell.write(KUBELET_FILE, json.dumps(KUBELET_SETTINGS))
+        assert refused.returncode == 1
+        assert "the kubelet would not come back" in refused.stderr
+        assert "no-such-policy" in refused.stderr
+        assert not node.cluster.cordoned()
+
+        log, commands = tmp_path / "roll.log", []
+
+        def start():
+            flags = node.seat.name, "--if-required", "--reason", "kernel 6.12"
+            argv = [*kubectl_command(node.plane), "nodegrace", "reboot", *flags]
+            script = 'code=0; "$@" || code=$?; echo "exit status $code"'
+            commands.append(Process(["sh", "-c", script, "-", *argv], log, node.network.entered))
+
+        def until_down():
+            host.until("the reboot", lambda: not (node.machine.on and commands[0].running), 400)
+            assert commands[0].running, log.read_text()
+
+        down = shutdown.reboot(node, start, during=until_down)
+        host.until("the roll's end", lambda: not commands[0].running, 400)
+        print(log.read_text())
+        assert log.read_text().endswith("1 node: 1 rebooted.\nexit status 0\n")
+        promises.assert_stopped_gracefully(down.records, (WEB, LOGS))
+        assert cluster.condition(down.node_while_down, "MaintenanceInProgress")
+        assert cluster.condition(down.node_while_down, shutdown.CONDITION)
+        assert shutdown.aftermath(node, (WEB, LOGS)) == shutdown.RESTORED
+        assert not cluster.condition(node.cluster.node(), "MaintenanceInProgress")
+        assert Agent(node).ask("report")["reason"] == "kernel 6.12"
+        row = shown(node)
+        assert (row["agent"], row["rebootRequired"], row["roll"]) == ("running", False, "rebooted")
+        assert row["last"]["request"] == "reboot"
+        assert plugin(node, "setup", "--remove").returncode == 0
