@@ -21,7 +21,8 @@ from agent.checks import (
 from agent.checks.facts import Facts
 from agent.checks.verdict import Verdict
 
-_KUBELET: dict[str, Callable[[Facts], Verdict]] = {
+# A failure of one of these refuses a planned reboot.
+COMING_BACK: dict[str, Callable[[Facts], Verdict]] = {
     "cgroup": host.cgroup,
     "cgroup-v2-ready": host.ready_for_v2,
     "mount-table": host.mount_table,
@@ -46,15 +47,12 @@ _KUBELET: dict[str, Callable[[Facts], Verdict]] = {
     "cgroup-controllers": next_boot.controllers,
     "kernel-defaults": next_boot.kernel_defaults,
     "pod-network": next_boot.forwarding,
-}
-_HOST: dict[str, Callable[[Facts], Verdict]] = {
     "boot-kernel": boot.kernel_image,
     "initramfs": boot.initramfs,
     "kernel-modules": boot.kernel_modules,
     "packages": boot.packages,
     "boot-mounts": boot_mounts.boot_mounts,
 }
-COMING_BACK = _KUBELET | _HOST  # a failure of one of these refuses a planned reboot
 QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
     "Is this node protected?": {
         "agent": holding.agent,
@@ -74,8 +72,7 @@ QUESTIONS: dict[str, dict[str, Callable[[Facts], Verdict]]] = {
         "alpha-tolerations": taints.old_tolerations,
         "alpha-taints": taints.old_taints,
     },
-    "Will the kubelet come back after a reboot?": _KUBELET,
-    "Will the host boot?": _HOST,
+    "Will the kubelet come back after a reboot, and will the host boot?": COMING_BACK,
     "Would a planned reboot leave the cluster up?": {
         "setup": cluster.set_up,
         "etcd": cluster.etcd,

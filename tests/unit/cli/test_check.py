@@ -107,6 +107,8 @@ def test_a_planned_reboot_is_refused_if_the_host_would_not_boot(
     assert check()[0] == 0
     boots.put(host, f"/boot/initrd.img-{boots.NEW}", boots.INITRAMFS[:1000])
     assert findings(check)[1]["initramfs"]["status"] == "fail"
+    status, output, _ = check("--before-reboot")  # the agent asks this for a reboot by kubectl
+    assert (status, "the host will not boot" in output) == (1, True)
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     assert main(["reboot", "--dry-run"]) == 1
     assert "the node would not come back: the host will not boot" in capsys.readouterr().err
