@@ -26,7 +26,7 @@ def main(paths: Paths, arguments: argparse.Namespace) -> int:
     answers = {
         question: judge(diagnoses, facts)
         for question, diagnoses in QUESTIONS.items()
-        if diagnoses is COMING_BACK or not arguments.before_reboot
+        if diagnoses.keys() <= COMING_BACK.keys() or not arguments.before_reboot
     }
     verdicts = {name: verdict for answer in answers.values() for name, verdict in answer.items()}
     if arguments.output == "json":

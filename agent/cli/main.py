@@ -63,7 +63,7 @@ def parser() -> argparse.ArgumentParser:
     )
     table = "judge this mount table, and not /proc/mounts"
     check.add_argument("--mounts", type=Path, metavar="FILE", help=table)
-    only = "ask only whether the kubelet will come back, as a planned reboot does"
+    only = "ask only whether the node will come back, as a planned reboot does"
     check.add_argument("--before-reboot", action="store_true", help=only)
 
     command("status", "show the running agent's state", "It exits 1 if the node is unprotected.")

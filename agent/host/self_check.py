@@ -11,8 +11,8 @@ from agent.system.processes import on_host, run_command
 TIMEOUT = 300.0
 
 
-async def require_kubelet_to_return(paths: Paths) -> None:
-    """Raises HostError if the kubelet would not come back from a reboot, or if that is unknown."""
+async def require_node_to_return(paths: Paths) -> None:
+    """Raises HostError if the node would not come back from a reboot, or if that is unknown."""
     # The child is started as this process was, with `check` for `run` and the same --config.
     program, flags = sys.orig_argv[1 : 1 - len(sys.argv)], sys.argv[2:]
     argv = [sys.executable, *program, "check", "--before-reboot", "--output=json", *flags]
@@ -26,4 +26,4 @@ async def require_kubelet_to_return(paths: Paths) -> None:
         raise HostError(f"'nodegrace check' failed: {done.output}") from error
     if failures := [each["message"] for each in checks if each["status"] == "fail"]:
         hint = "Run 'nodegrace check' there for the fix."
-        raise HostError(f"the kubelet would not come back: {'; '.join(failures)}", hint)
+        raise HostError(f"the node would not come back: {'; '.join(failures)}", hint)

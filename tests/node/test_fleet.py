@@ -43,7 +43,7 @@ def test_a_roll_refuses_a_broken_kubelet_and_then_reboots_the_node(guests, tmp_p
         refused = plugin(node, "reboot", node.seat.name)
         node.shell.write(KUBELET_FILE, json.dumps(KUBELET_SETTINGS))
         assert refused.returncode == 1
-        assert "the kubelet would not come back" in refused.stderr
+        assert "the node would not come back" in refused.stderr
         assert "no-such-policy" in refused.stderr
         assert not node.cluster.cordoned()
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from agent.checks.questions import COMING_BACK
 from agent.cli.main import main
 from tests.rig.host import PROJECT
 from tests.unit.checks import boots
@@ -26,8 +27,8 @@ def check(tmp_path, monkeypatch, capsys):
     return run
 
 
-def findings(check, **options):
-    status, output, _ = check("-o", "json", **options)
+def findings(check, *flags, **options):
+    status, output, _ = check("-o", "json", *flags, **options)
     return status, {finding["id"]: finding for finding in json.loads(output)["checks"]}
 
 
@@ -117,3 +118,8 @@ def test_a_planned_reboot_is_refused_if_the_host_would_not_boot(
 def test_the_manual_has_a_row_for_each_check(check):
     rows = re.findall(r"(?m)^\| `([\w-]+)` \|", (PROJECT / "docs/check.md").read_text())
     assert rows == list(findings(check)[1])
+
+
+def test_before_a_reboot_it_asks_just_what_can_refuse_one(check):
+    status, found = findings(check, "--before-reboot", mounts=ROOT + SPACE_IN_OPTIONS + V2)
+    assert (status, found.keys()) == (1, COMING_BACK.keys())
