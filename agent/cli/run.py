@@ -2,11 +2,14 @@
 
 import argparse
 import asyncio
+import asyncio.sslproto
 import gc
 import importlib
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from agent.cli.main import EXIT_CODES
 from agent.core.errors import SettingsError
@@ -33,6 +36,9 @@ async def _run(paths: Paths, config: Path | None) -> None:
     await take_lock_early(paths, config, bus, lock)
 
     _import_aiohttp_without_system_certificates()
+    _import_routes_without_unittest()
+    # asyncio gives each TLS connection 256 KiB to read into, and an idle agent has four watches.
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
     from agent.daemon.main import serve
     from agent.daemon.services import HostServices
 
@@ -57,3 +63,12 @@ def _import_aiohttp_without_system_certificates() -> None:
     importlib.import_module("aiohttp")
     del os.environ["SSL_CERT_FILE"]
     os.environ.update({"SSL_CERT_FILE": given} if given else {})
+
+
+def _import_routes_without_unittest() -> None:
+    """pyroute2 would load 0.7 MiB of it, to make one placeholder that no route query uses."""
+    stand_in: Any = SimpleNamespace(mock=SimpleNamespace(Mock=object))
+    real = sys.modules.setdefault("unittest", stand_in)
+    importlib.import_module("agent.host.network.routes")
+    if real is stand_in:
+        del sys.modules["unittest"]
