@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from agent.core.errors import ApiRefusedError
+from agent.core.errors import ApiError, ApiRefusedError
 from agent.core.pods import Pod
 from agent.kube.client import Client
 from agent.kube.podjson import parse_pod
@@ -51,6 +51,7 @@ class PodWatch:
         self._waiters: dict[str, asyncio.Event] = {}
         self._wanted, self._unwanted = asyncio.Event(), asyncio.Event()
         self._wanted.set()
+        self._failure = asyncio.Event()  # each is set once, and then replaced
 
     async def changed(self, uid: str) -> None:
         await self._waiters.setdefault(uid, asyncio.Event()).wait()
@@ -68,9 +69,13 @@ class PodWatch:
         await self.while_wanted(lambda: self._list_and_watch(client))
 
     async def while_wanted(self, watch: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run this or any other watch, but not while they are suspended."""
+        """Run this or any other watch, but not while they are suspended.
+
+        It also ends when the pod watch fails. The others may be silent for an hour, and so would
+        not notice that their connections had died too.
+        """
         await self._wanted.wait()
-        await first_done(watch(), self._unwanted.wait())
+        await first_done(watch(), self._unwanted.wait(), self._failure.wait())
 
     async def _list_and_watch(self, client: Client) -> None:
         try:
@@ -82,6 +87,9 @@ class PodWatch:
         except BaseException as error:
             # After any gap, list: the server may have been restored to an older state.
             self._version, self.live = None, False
+            if isinstance(error, ApiError) and not isinstance(error, ApiRefusedError):
+                self._failure.set()
+                self._failure = asyncio.Event()
             if not (isinstance(error, ApiRefusedError) and error.status == _GONE):
                 raise
 

@@ -34,7 +34,7 @@ async def test_with_one_member_down_only_that_members_node_reboots(site, etcd):
     assert all("the etcd member m3" in command.output.read_text() for command in commands)
     assert "the etcd member m3" in await second.warning_event("DrainGaveUp")
     assert first.logind.asked_for == second.logind.asked_for == []
-    assert not first.cluster.requests("patch nodes")
+    assert not [each for each in first.cluster.requests() if each.what == "patch nodes"]
     assert await sick.reboot().wait() == 0
 
 

@@ -140,9 +140,9 @@ async def test_a_node_whose_kubelet_would_not_come_back_stops_it_and_a_new_roll_
     first, second = pair
     mounts = first.scratch.write("/proc/mounts", "/dev/sda / ext4 rw 0 0\nnfs /a nfs a space 0 0\n")
     status, said = await plugin(site, "reboot", "--all")
-    assert (status, f"{first.name} gave up: the kubelet would not come back" in said) == (1, True)
+    assert (status, f"{first.name} gave up: the node would not come back" in said) == (1, True)
     assert said.endswith(f"To go on, run: kubectl nodegrace reboot {first.name} {second.name}\n")
-    assert "the kubelet would not come back" in await first.warning_event("DrainGaveUp")
+    assert "the node would not come back" in await first.warning_event("DrainGaveUp")
     assert first.journal.said("drain-started") == []
     mounts.unlink()
     second.scratch(HOOK).unlink()
@@ -247,6 +247,19 @@ async def test_agents_that_crash_go_on_and_one_that_had_given_up_still_stops_it(
     await until("the slot", lambda: not site.holders(), every=0.2)
     await second.publishes(rollOutcome="called-off")
     assert (reboots(site), second.journal.said("drain-started")) == ([0, 0], [])
+
+
+@pytest.mark.extended
+async def test_after_an_outage_of_the_api_server_a_queued_node_lets_proxies_catch_up(site, pair):
+    _, second = pair
+    command = site.begin("reboot", second.name)
+    await second.agent.shows("the hook gate")
+    await second.wire.refuse()
+    await second.agent.shows("waiting for the API server")
+    second.scratch(HOOK).unlink()
+    await second.wire.listen(second.network)
+    await second.agent.shows("the cluster's proxies to find the API server again")
+    assert (await command.wait(), reboots(site)) == (0, [0, 1])
 
 
 @pytest.mark.extended

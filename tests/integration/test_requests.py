@@ -100,7 +100,7 @@ async def test_a_grace_that_no_deadline_could_end_is_refused_at_the_start(node):
     assert (dry.status, refusal.startswith(f"{node.name}/pet ")) == (1, True)
     done = await node.agent.command(*REBOOT, "--deadline", "8s")
     assert (done.status, refusal in done.output, node.logind.asked_for) == (1, True, [])
-    assert not node.cluster.requests("patch nodes")
+    assert not [each for each in node.cluster.requests() if each.what == "patch nodes"]
     assert "deletionTimestamp" not in (await node.cluster.pods())["web"]["metadata"]
 
 

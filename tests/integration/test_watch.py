@@ -140,6 +140,16 @@ async def test_a_silent_stream_times_out_and_the_pods_are_kept(scripted, monkeyp
     assert (list(watch.pods), watch.live) == (["a"], False)
 
 
+async def test_a_silent_stream_ends_the_other_watches_too(scripted, monkeypatch):
+    script, watch, follow = scripted
+    monkeypatch.setattr("agent.kube.watch.SILENCE", 0.1)
+    script.events = None
+    other = asyncio.create_task(watch.while_wanted(asyncio.Event().wait))
+    with pytest.raises(ApiError, match="did not answer"):
+        await follow()
+    await asyncio.wait_for(other, PATIENCE)
+
+
 async def test_a_suspended_watch_hangs_up_and_lists_again_once_resumed(scripted):
     script, watch, follow = scripted
     script.names, script.events = ["old"], None

@@ -20,7 +20,7 @@ from agent.daemon.requests.sequence import Parts
 from agent.daemon.turns.turn import Turn
 from agent.host.files import read_text
 from agent.host.reboot_required import is_required
-from agent.host.self_check import require_kubelet_to_return
+from agent.host.self_check import require_node_to_return
 from agent.kube.slots import Slots
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, until_deadline
@@ -28,6 +28,7 @@ from agent.system.waiting import first_done, now, until_deadline
 TICK, IDLE = 0.5, 5.0
 CHECK_LASTS = 300.0  # a node that has queued for longer checks itself again
 STARTS_A_SECOND = 100  # each node that starts lists the Nodes, so a large roll is spread out
+LONGEST_BACK_OFF = 60.0  # of a watch in client-go
 CANCELLED = "the roll was cancelled"
 BACK_IN_QUEUE = "its turn was interrupted, so it goes back to the roll's queue"
 
@@ -44,6 +45,7 @@ class RollFollower:
             self.part = flat.decode(Part, read_text(self._file)) or Part()
         self.phase = ""  # CHECKING or QUEUED, before the request begins
         self.waiting_for: list[Obstacle] = []
+        self._lost_at = self._calm_at = 0.0
 
     async def follow(self) -> None:
         """Runs until it is cancelled."""
@@ -118,7 +120,9 @@ class RollFollower:
         turn = Turn(
             self._host, lambda: self._inventory.adapters, self._parts.keeper.current, intent
         )
-        while found := self._own_obstacles() or await self._take_turn(turn, terms.deadline):
+        while found := (
+            self._outage() or self._own_obstacles() or await self._take_turn(turn, terms.deadline)
+        ):
             self._show(QUEUED, found)
             await asyncio.sleep(2 * TICK)
         if now() > checked_at + CHECK_LASTS:
@@ -132,7 +136,18 @@ class RollFollower:
         self._show(CHECKING, [])
         if not self._parts.keeper.current.enabled:
             raise HostError("draining is off", "Set shutdownGracePeriod, and reload the agent.")
-        await require_kubelet_to_return(self._host.paths)
+        await require_node_to_return(self._host.paths)
+
+    def _outage(self) -> list[Obstacle]:
+        """Proxies back off while the API server is away, and would miss a move just after it."""
+        if not self._inventory.watch.live:
+            self._lost_at = self._lost_at or now()
+            return [no_answer()]
+        if self._lost_at:
+            self._calm_at = now() + min(2 * (now() - self._lost_at), LONGEST_BACK_OFF)
+            self._lost_at = 0
+        what = "the cluster's proxies to find the API server again"
+        return [Obstacle("proxies", what)] if now() < self._calm_at else []
 
     def _own_obstacles(self) -> list[Obstacle]:
         """A roll does not overrule root or a notice, and it takes a slot of its own."""
@@ -140,8 +155,8 @@ class RollFollower:
         if drain := self._coordinator.active:
             remedy = "Let it end, or run 'nodegrace resume' on the node."
             return [Obstacle("request", f"the {drain.cause} that is under way", remedy)]
-        if not (way_back.restored.is_set() and self._inventory.watch.live):
-            return [no_answer()]
+        if not way_back.restored.is_set():
+            return [Obstacle("request", "the node to be put back")]
         if way_back.hold:
             remedy = "Run 'nodegrace resume' on the node."
             return [Obstacle("request", "the cordon that root has asked to stay", remedy)]
