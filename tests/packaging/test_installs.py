@@ -59,7 +59,9 @@ def test_the_plugin_with_pipx(tmp_path, source):
     host.need("pipx")
     if source == "wheel":
         host.run(UV, "build", "--wheel", "--out-dir", tmp_path, host.PROJECT, timeout=300)
-    [what] = tmp_path.glob("*.whl") if source == "wheel" else [f"git+file://localhost{host.PROJECT}"]
+    [what] = (
+        tmp_path.glob("*.whl") if source == "wheel" else [f"git+file://localhost{host.PROJECT}"]
+    )
     folders = {"PIPX_HOME": str(tmp_path / "pipx"), "PIPX_BIN_DIR": str(tmp_path / "bin")}
     host.run("pipx", "install", what, env=os.environ | folders, timeout=600)
     environment = {"PATH": f"{tmp_path}/bin:{os.defpath}", "HOME": str(tmp_path)}

@@ -121,7 +121,7 @@ class Cluster:
                     self._require("a_deleted_nodes_slot_is_free", not stuck, told)
 
 
-def play(plan):
+def play(plan, kind=Cluster):
     loop = VirtualLoop(start=0)
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
@@ -129,7 +129,7 @@ def play(plan):
         simulated_host(),
     ):
         try:
-            cluster = Cluster(plan, Path(folder))
+            cluster = kind(plan, Path(folder))
             loop.run_until_complete(cluster.play())
         finally:
             loop.close()

@@ -54,7 +54,7 @@ class Machine:
         self.api.set_status("logs", ready=not plan.daemon_is_broken)
         self.kubelet.start_unit(at_once=True)
         self.agent.start()
-        later(plan.asks_at - now(), self._ask_for_reboot)
+        later(plan.asks_at - now(), self.ask_for_reboot)
         later(plan.resumes_at - now(), self._ask, lambda _: None, "Resume")
         later(sum(plan.api_lost) + 0.001 - now(), self._regain_api)
         for at in plan.crashes_at:
@@ -93,7 +93,7 @@ class Machine:
         if self.agent.answers:
             self.agent.bus.ask(on_answer, *call)
 
-    def _ask_for_reboot(self):
+    def ask_for_reboot(self):
         def note(answer):
             self.answer = answer
 

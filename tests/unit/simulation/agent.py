@@ -15,6 +15,7 @@ from agent.core.errors import SettingsError
 from agent.daemon import main
 from agent.daemon.node.adapters import Adapters
 from agent.daemon.node.inventory import Inventory
+from agent.host.files import write_atomically
 from agent.host.store.progress import Progress
 from agent.host.systemd.logind import Logind
 from agent.host.systemd.manager import Systemd
@@ -60,6 +61,7 @@ def simulated_host():
         # The simulated API server has no watch on the Node. tests/cluster covers what is published.
         "agent.daemon.status.publisher.Publisher.run": lambda _: _forever(),
         "agent.daemon.status.publisher.Publisher.publish_stop": _nothing_async,
+        "agent.daemon.triggers.roll.require_node_to_return": _nothing_async,
         "agent.daemon.settings_keeper.load_settings": lambda *_: _unit().host.load_settings(),
         "agent.host.systemd.logind_limit.ask_for": _nothing,
         "agent.host.systemd.logind_limit.on_disk": lambda _: (5, None),
@@ -186,7 +188,7 @@ class AgentUnit:
         services.store, services.systemd = host.store, Systemd(self.bus, paths)
         services.logind, services.background = Logind(self.bus), BackgroundTasks()
         services.progress = Progress(self.folder, host.store)
-        services.writer = SimpleNamespace(flush=_nothing_async)
+        services.writer = SimpleNamespace(flush=_nothing_async, save=write_atomically)
         services.log = SimpleNamespace(flush=_nothing_async, repeat_to=_nothing)
         notifier = SimpleNamespace(send=_nothing, watchdog=3000)
         self.inventory = self._make_inventory(services)

@@ -3,7 +3,7 @@
 import asyncio
 
 from agent.core.errors import ApiRefusedError
-from agent.core.turns import LOCK
+from agent.core.turns import LOCK, POLICY
 
 FULL, RELEASED_LOCK, NONE = "set up", "the released lock", "no set-up"
 
@@ -13,7 +13,8 @@ class SetUp:
         self.level, self._on_slots = level, on_slots
         self.slots, self.policy, self._version = {}, {}, 0
         self.nodes = {}  # each gives the cells of its row
-        self._watchers = []
+        self.lock_marks = {}
+        self._watchers = {LOCK: [], POLICY: []}
 
     def set_slots(self, **holders):
         self.slots = {
@@ -21,18 +22,32 @@ class SetUp:
         }
         self._version += 1
         self._on_slots(" ".join(sorted(self.slots)))
-        for queue in self._watchers:
-            queue.put_nowait(self.config_map(LOCK))
+        self._tell_watchers(LOCK)
+
+    def set_policy(self, **keys):
+        self.policy = {key: text for key, text in (self.policy | keys).items() if text is not None}
+        self._tell_watchers(POLICY)
+
+    def _tell_watchers(self, name):
+        for queue in self._watchers[name]:
+            queue.put_nowait(self.config_map(name))
 
     def config_map(self, name):
         if self.level == NONE or (self.level == RELEASED_LOCK and name != LOCK):
             raise ApiRefusedError(403, "forbidden")
         data = dict(self.slots if name == LOCK else self.policy)
-        return {"metadata": {"resourceVersion": self._version}, "data": data}
+        return {
+            "metadata": {"resourceVersion": self._version, "annotations": dict(self.lock_marks)},
+            "data": data,
+        }
 
     def patch_lock(self, patch):
-        if patch["metadata"] != self.config_map(LOCK)["metadata"]:
+        if (
+            patch["metadata"]["resourceVersion"]
+            != self.config_map(LOCK)["metadata"]["resourceVersion"]
+        ):
             raise ApiRefusedError(409, "the object has been modified")
+        self.lock_marks |= patch["metadata"].get("annotations", {})
         self.set_slots(**patch["data"])
         return self.config_map(LOCK)
 
@@ -47,5 +62,5 @@ class SetUp:
     def watch(self, name):
         """A queue of the ConfigMap's versions, beginning with the present one."""
         (queue := asyncio.Queue()).put_nowait(self.config_map(name))
-        self._watchers += [queue] * (name == LOCK)
+        self._watchers[name].append(queue)
         return queue
