@@ -7,7 +7,7 @@ import pytest
 from tests.node import promises, shutdown
 from tests.node.apps import LOGS, MONITOR, WEB
 from tests.node.guests import start
-from tests.rig import debian, host, machine
+from tests.rig import debian, machine
 from tests.rig.agent import Agent
 from tests.rig.apps import NEVER, App
 from tests.rig.node import Node
@@ -27,36 +27,26 @@ DENIALS = """journalctl --quiet --boot={} --output=cat _TRANSPORT=audit + _TRANS
     grep -E 'apparmor="DENIED"|avc: +denied' || true"""
 
 
-def turn_on_apparmor(node):
-    node.run("sed -i /disable_apparmor/d /etc/containerd/config.toml; systemctl restart containerd")
-
-
-def turn_on_selinux(node):
-    """The first boot is permissive, since the disk has no labels yet."""
-    node.run(
-        "restorecon -RF /; sed -i s/^SELINUX=.*/SELINUX=enforcing/ /etc/selinux/config", timeout=900
-    )
-    node.begin_shutdown()
-    node.await_power_off()
-    node.boot()
-    host.until("a Ready node", lambda: node.cluster.node_ready(node.boot_id), 240)
-
-
+# The kernel's options, what else turns it on, and what shows that it is enforcing.
 MODULES = {
-    "apparmor": (turn_on_apparmor, "cat /proc/$(pgrep -fo 'recorder run')/attr/current"),
-    "selinux": (turn_on_selinux, "cat /sys/fs/selinux/enforce"),
+    "apparmor": (
+        "security=apparmor",
+        "sed -i /disable_apparmor/d /etc/containerd/config.toml; systemctl restart containerd",
+        "cat /proc/$(pgrep -fo 'recorder run')/attr/current",
+    ),
+    "selinux": ("security=selinux enforcing=1", "true", "cat /sys/fs/selinux/enforce"),
 }
 
 
 @pytest.fixture(scope="module", params=MODULES)
 def run(request, guests):
     guests.discard()
-    (turn_on, show), run = MODULES[request.param], SimpleNamespace(module=request.param)
-    options = machine.KERNEL_OPTIONS.replace("audit=0 apparmor=0", f"audit=1 security={run.module}")
+    (option, turn_on, show), run = MODULES[request.param], SimpleNamespace(module=request.param)
+    options = machine.KERNEL_OPTIONS.replace("audit=0 apparmor=0", f"audit=1 {option}")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(machine, "KERNEL_OPTIONS", options)
         with Node(debian.CONFINED) as node:
-            turn_on(node)
+            node.run(turn_on)
             (agent := Agent(node)).install()
             node.shell.write("/etc/nodegrace/post-drain.d/note", HOOK, mode=0o755)
             start(node, APPS)
