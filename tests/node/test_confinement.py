@@ -68,7 +68,7 @@ def test_the_module_is_enforcing(run):
 
 def test_check_can_ask_everything_and_finds_no_failure(run):
     assert [each for each in run.check.values() if each["status"] == "fail"] == []
-    asked = ("agent", "lock", "runtime", "permissions", "kubelet-config")
+    asked = ("agent", "lock", "logind-limit", "runtime", "permissions", "kubelet-config")
     assert [run.check[name] for name in asked if run.check[name]["status"] != "ok"] == []
 
 

@@ -10,8 +10,13 @@ from tests.rig.network import FIRST
 
 CONTAINER_ARCHIVE = "/opt/rig/recorder.tar"
 ADDRESS_STORE = "/var/lib/cni/networks/pods"  # on disk, so that a leaked address outlives a boot
+# Debian's policy boots a node, but lets its runtime start no pod. Every other domain is enforced.
+PERMISSIVE = "(typepermissive dockerd_t) (typepermissive kubelet_t)"
 # A guest would take many minutes to label its own disk.
-LABEL_FOR_SELINUX = "/usr/sbin/setfiles -F /etc/selinux/default/contexts/files/file_contexts /"
+FOR_SELINUX = f"""
+echo '{PERMISSIVE}' >/opt/rig/rig.cil; semodule --noreload --install /opt/rig/rig.cil
+setfiles -F /etc/selinux/default/contexts/files/file_contexts /
+"""
 
 CNI = "etc/cni/net.d/pods.conflist"
 
@@ -127,7 +132,7 @@ def _furnish(root, seat, public_key, kubernetes):
 def build(release, seat=FIRST, kubernetes=binaries.KUBERNETES):
     """A folder that holds `disk`, `kernel`, `initramfs` and `key`."""
     tree = debian.tree(release)
-    labelling = [LABEL_FOR_SELINUX] * (release == debian.CONFINED)
+    labelling = [FOR_SELINUX] * (release == debian.CONFINED)
 
     def make(folder):
         host.need("e2fsprogs", "openssh-client")
@@ -137,8 +142,8 @@ def build(release, seat=FIRST, kubernetes=binaries.KUBERNETES):
         _furnish(root, seat, (folder / "key.pub").read_text(), kubernetes)
         shutil.copy(next(root.glob("boot/vmlinuz-*")), folder / "kernel")
         initramfs.write(root, folder / "initramfs")
-        for command in labelling:
-            host.run("chroot", root, *command.split(), timeout=600)
+        for script in labelling:
+            host.run("chroot", root, "/bin/sh", "-ec", script, timeout=600)
         host.run("mkfs.ext4", "-d", root, folder / "disk", "8G", timeout=600)
         shutil.rmtree(root)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from agent.host.systemd.config_files import CURRENT, config_files
 OURS = "/run/systemd/logind.conf.d/zz-nodegrace.conf"
 DEFAULT = 5.0
 
+_LABEL = "security.selinux"
 _SETTING = re.compile(r"^[ \t]*InhibitDelayMaxSec[ \t]*=(.*)$", re.MULTILINE)
 # systemd also spells its units out, as in "1 minute 30sec". durationpy knows their first letters.
 _UNIT = re.compile(r"([um]?s)(?:ec(?:onds?)?)?|(m)in(?:utes?)?|(h)(?:r|ours?)|(d)ays?|(w)eeks?")
@@ -41,6 +43,9 @@ def ask_for(paths: Paths, wanted: float) -> bool:
         return False
     if needed:
         write_atomically(ours, needed)
+        # SELinux lets logind read a file of /etc, and not one of /run. Other hosts have no label.
+        with contextlib.suppress(OSError):
+            os.setxattr(ours, _LABEL, os.getxattr(paths("/etc"), _LABEL))
     else:
         ours.unlink()
     return True
