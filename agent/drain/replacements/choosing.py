@@ -17,6 +17,7 @@ from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
 LEAST_WAIT = 5.0  # for the API server's answers, even if another pod needs the whole step
+_GLANCE = 0.25
 _NOT_LISTED = "its namespace's Services could not be listed, so no replacement was waited for"
 _TOO_SLOW = "the API server did not answer in time"
 
@@ -72,6 +73,8 @@ async def _prepare(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     at_most = min(max(map(latest_start, fresh)), (now() + tasks[0].window.kill_at) / 2)
     free_until = min(*map(latest_start, tasks), now() + patience(drain))
     until = min(at_most, max(now() + LEAST_WAIT, free_until))
+    if any(task.entry.in_place_at and not task.entry.ended_at for task in tasks):
+        until = min(until, now() + _GLANCE)  # a restarted agent has signals that are overdue
     lookups = drain.replacements.look_up(task.pod for task in fresh)
     await asyncio.wait(lookups, timeout=max(0, until - now()))
     for task in filter(_is_undecided, fresh):

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from agent.core import cover
 from agent.core.cover import PROXY_LAG
-from agent.core.errors import ApiError
+from agent.core.errors import ApiError, ContainerError
 from agent.core.record import PodEntry, Replacement
 from agent.core.text import seconds, some_of
 from agent.drain.context import Drain, PodTermination
 from agent.drain.pods.release import KUBELET_REPORTS
 from agent.system.events import Kind, log
-from agent.system.waiting import first_done, now, sleep_until, until_deadline
+from agent.system.waiting import first_done, now, result_by, sleep_until, until_deadline
 
 LONGEST_MOVE = 300.0  # in a request that can wait, since an image may have to be pulled
-_ONE_LOOK = 1.0
+_ONE_LOOK, _GLANCE = 1.0, 0.25
 _MARKINGS = 3
 
 
@@ -73,6 +73,9 @@ async def wait_for_move(task: PodTermination, *, look_again: bool = False) -> No
     elif entry.moved or entry.unmoved:
         return
     until = min(max(until, now() + _ONE_LOOK), latest_start(task) - PROXY_LAG - _ONE_LOOK)
+    with contextlib.suppress(ContainerError):  # the API server can be slow to hear of an exit
+        if await result_by(now() + _GLANCE, drain.ports.runtime.running(task.pod)) == []:
+            entry.uncovered = "it had stopped already"
     waiting = drain.replacements.wait(task.pod, entry, until, moving=True)
     outcome = await first_done(waiting, task.seen_going())
     if outcome and not drain.api.lost:

@@ -181,7 +181,8 @@ class Api:
                 tenant = self.world.tenants[name]
                 if tenant.undeletable and now() < tenant.webhook_until:
                     raise ApiRefusedError(400, DENIED)
-                refused = self.world.has_noted("disrupt", pod=name)
+                lately = (each for each in self.world.diary if each.at > now() - TIME_OUT)
+                refused = any((each.what, each.pod) == ("disrupt", name) for each in lately)
                 spare = self.pods[name].status.released and not refused
                 self._delete(name, body["gracePeriodSeconds"], "surplus" if spare else "forced")
         return {}

@@ -671,10 +671,10 @@ FAULTS = [
     ),
     Fault(
         "no_move_is_made_up",
-        "on k3s a moved pod stays in its Service",
-        "agent.kube.cluster.Cluster.mark_not_ready",
-        _nothing,
-        lambda each: each.one_unit,
+        "the proxies get no time to drop a moved pod",
+        f"{REPLACEMENTS}.waiting.PROXY_LAG",
+        0,
+        _shutdown,
     ),
     Fault(
         "a_pause_fits_the_watchdog",

@@ -62,6 +62,8 @@ def test_the_promises_hold_with_moves(first):
         pytest.param(566, id="the kubelet calls a pod ready again as it is evicted"),
         pytest.param(599, id="a webhook forbids the deletion of a surplus pod"),
         pytest.param(738, id="a pod has stopped in a drain whose log is lost"),
+        pytest.param(10_452, id="a pod has stopped, and the API server still calls it ready"),
+        pytest.param(10_810, id="the agent restarts in a grace, and no Service can be listed"),
     ],
 )
 def test_the_promises_hold_with_moves_when(seed):
