@@ -1,6 +1,7 @@
 """The plugin's command line."""
 
 import argparse
+import gc
 import io
 import signal
 import sys
@@ -102,6 +103,7 @@ def _number_of_nodes(given: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    gc.set_threshold(100_000)  # or parsing thousands of Nodes would walk them again and again
     given = vars(arguments)
     flags = [f"--{name}={value}" for name in _PASSED_ON for value in given.get(f"--{name}", ())]
     if isinstance(sys.stdout, io.TextIOWrapper):

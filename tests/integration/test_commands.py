@@ -69,7 +69,9 @@ async def test_plan_shows_the_live_node_and_changes_nothing(node):
     steps = (await node.agent.command("plan", "-o", "json")).json()["steps"]
     planned = [(pod["name"], pod["method"]) for step in steps for pod in step["pods"]]
     assert planned == [("web", "evict"), ("bare", "stop"), ("logs", "stop"), ("dns", "stop")]
-    assert {request.what for request in node.cluster.requests()} == {"list pods", "list services"}
+    # It also asks whether it may move pods, and whether there is another Node to move them to.
+    reads = {"list pods", "list services", "list nodes", "get ", "create selfsubjectaccessreviews"}
+    assert {request.what for request in node.cluster.requests()} == reads
     assert not node.scratch("/var/lib/nodegrace").exists()
 
 

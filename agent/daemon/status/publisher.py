@@ -49,7 +49,7 @@ class Publisher:
         await self._parts.watcher.tried.wait()
         while True:
             while not (watch.live and self._inventory.adapters.slots.is_known):
-                await asyncio.sleep(_FIRST_PAUSE)
+                await asyncio.sleep(GATHER)
             began_at = now()
             with contextlib.suppress(NodegraceError):  # the pod watch reports a lost server
                 await watch.while_wanted(self._watch_and_write)
