@@ -18,6 +18,8 @@ from agent.host.paths import Paths
 from agent.host.systemd.bus import Bus
 from agent.host.systemd.lock import Lock, Notifier
 
+_M_MMAP_THRESHOLD = -3
+
 
 def main(paths: Paths, arguments: argparse.Namespace) -> int:
     if arguments.validate:
@@ -37,8 +39,7 @@ async def _run(paths: Paths, config: Path | None) -> None:
 
     _import_aiohttp_without_system_certificates()
     _import_routes_without_unittest()
-    # asyncio gives each TLS connection 256 KiB to read into, and an idle agent has four watches.
-    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
+    _keep_buffers_small()
     from agent.daemon.main import serve
     from agent.daemon.services import HostServices
 
@@ -72,3 +73,12 @@ def _import_routes_without_unittest() -> None:
     importlib.import_module("agent.host.network.routes")
     if real is stand_in:
         del sys.modules["unittest"]
+
+
+def _keep_buffers_small() -> None:
+    import ctypes  # by now it is loaded anyway, and sooner it would delay the lock
+
+    # asyncio gives each TLS connection 256 KiB to read into, and an idle agent has four watches.
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
+    # Unless this is fixed, glibc raises it, and then keeps the memory of a large roll's entry.
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 * 1024)
