@@ -3,4 +3,5 @@
 - name: Protect the nodes with nodegrace
   hosts: all
   become: true
+  gather_facts: false
   roles: [nodegrace]
