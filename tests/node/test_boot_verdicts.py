@@ -9,7 +9,7 @@ import shlex
 import pytest
 
 from tests.node.verdicts import findings
-from tests.rig import grub, host
+from tests.rig import grub, host, initramfs
 from tests.rig.agent import Agent
 from tests.rig.node import Node
 
@@ -62,9 +62,10 @@ def halve(file):
 SWAP_IMAGE = "head -c 4M /dev/zero >/var/disk.img; mkswap /var/disk.img\n"
 NOT_BUILT = "rm -r /lib/modules/$NEW/updates; depmod $NEW\n"
 
-# The checks that must fail, the set-up, and the words with which the boot stops.
+# The checks that must fail, the set-up, and the words with which the boot stops. A kernel that is
+# cut off has none: GRUB starts it, and the machine resets.
 NO_BOOT = {
-    "a kernel that is cut off": ({"boot-kernel"}, halve("/boot/vmlinuz-$NEW"), "kernel first"),
+    "a kernel that is cut off": ({"boot-kernel"}, halve("/boot/vmlinuz-$NEW"), None),
     "a root that is gone": (
         {"boot-kernel"},
         f"sed -i 's/root=UUID=[^ ]*/root={GONE}/' /boot/grub/grub.cfg",
@@ -240,8 +241,13 @@ def test_a_cause_fails_its_check_and_stops_the_boot(guest, case):
         return machine.console.read_bytes()[earlier:].decode(errors="replace")
 
     machine.power_on_unwatched(guest.node.cgroup)
-    host.settle(lambda: machine.on and words not in console(), 120)
-    assert words in console()
+    host.settle(lambda: machine.on and not (words and words in console()), 120)
+    if words:
+        assert words in console()
+    else:
+        assert "Loading Linux" in console()
+        assert not machine.on
+        assert initramfs.MOUNTED not in console()
     assert failing == checks
 
 
