@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.checks.boot import NO_BOOT
 from agent.checks.facts import Facts
-from agent.checks.verdict import Status, Verdict, fail, known, ok, skip, warn, worst
+from agent.checks.verdict import Verdict, fail, known, ok, skip, warn, worst
 from agent.core.text import count
 from agent.host.boot.fstab import BootMount, awaited_mounts
 from agent.host.boot.kernels import NextKernel, running_options
@@ -24,8 +24,7 @@ def boot_mounts(facts: Facts) -> Verdict:
     mounts = awaited_mounts(facts.paths)
     mounted = {mount.point for mount in read_mountinfo(facts.paths.proc)}
     if found := worst([each for mount in mounts if (each := _fault(facts, mount, mounted))]):
-        is_fatal = found.status is Status.FAIL
-        return fail(f"{NO_BOOT}: {found.message}", *found.fix) if is_fatal else found
+        return found
     if mounts:
         known(facts.types_on_disk)
     return ok(f"the boot waits for {count(len(mounts), 'mount')}, and none is missing")
@@ -33,7 +32,8 @@ def boot_mounts(facts: Facts) -> Verdict:
 
 def _fault(facts: Facts, mount: BootMount, mounted: set[str]) -> Verdict | None:
     what = "swap" if mount.kind == "swap" else mount.point
-    mend = f"In {mount.origin}, correct or remove the entry for {what}, or give it nofail."
+    mend = f"In {mount.origin}, correct the entry for {what}"
+    mend += "." if what == "/" else ", remove it, or give it nofail."
     # systemd creates a bind mount's source. The root is mounted again by its tag alone.
     is_device = device_path(mount.source).startswith("/dev/")
     is_file = mount.source.startswith("/") and bool(_IN_A_FILE.fullmatch(mount.kind))
@@ -43,13 +43,15 @@ def _fault(facts: Facts, mount: BootMount, mounted: set[str]) -> Verdict | None:
             return skip(f"whether {mount.source} is there cannot be seen")
         if absent:
             message = f"{what} needs {mount.source}, which is not there"
-            return (fail if _stops_the_boot(facts, mount) else warn)(message, mend)
+            harm = "the root will stay read-only" if what == "/" else NO_BOOT
+            is_fatal = _stops_the_boot(facts, mount)
+            return fail(f"{harm}: {message}", mend) if is_fatal else warn(message, mend)
     on_disk = facts.types_on_disk.get(what, "") if isinstance(facts.types_on_disk, dict) else ""
     families = [_FAMILY.match(kind) for kind in (mount.kind, on_disk)]
     if families[0] and families[1] and families[0][0] != families[1][0]:
         message = f"{what} is listed as {mount.kind}, but {mount.source} holds {on_disk}"
         is_fatal = what != "/" and _stops_the_boot(facts, mount)
-        return (fail if is_fatal else warn)(message, mend)
+        return fail(f"{NO_BOOT}: {message}", mend) if is_fatal else warn(message, mend)
     if mount.kind != "swap" and not _is_mounted(facts.paths, mount.point, mounted):
         return warn(f"{what} is not mounted now, so it is untried", "Try it: mount -a", mend)
     return None

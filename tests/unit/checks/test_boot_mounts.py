@@ -57,6 +57,13 @@ def test_only_what_the_boot_cannot_do_without_fails(host, line, expected):
     assert status(host, f"{line}\n") == expected
 
 
+def test_a_root_under_an_old_uuid_boots_and_stays_as_the_command_line_left_it(host):
+    assert status(host, "UUID=gone / ext4 defaults 0 1") == "fail"
+    assert host.verdict("boot-mounts").message.startswith("the root will stay read-only")
+    host.write("/proc/cmdline", "rw")
+    assert host.verdict("boot-mounts").status == "warn"
+
+
 def test_a_unit_takes_the_place_of_a_line_and_is_judged_if_the_boot_requires_it(host):
     host.write("/etc/systemd/system/data.mount", "[Mount]\nWhat=/dev/sdz\nWhere=/data\n")
     assert status(host, "UUID=gone /data ext4 defaults") == "ok"
