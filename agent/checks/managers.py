@@ -116,8 +116,8 @@ def _compare_cpus(facts: Facts, file: Path, state: Any) -> Verdict | None:
         if fits(hardware.cpus(facts.paths, "present")):
             message = f"{has}: the kubelet starts only if the boot puts them all on line"
             return warn(message, how_to_remove(file))
-        wanted = f"{_cpu_list(online)} are on line" + ", with a strict reservation" * is_strict
-        return fail(f"{NO_START}: {has}, but {wanted}", how_to_remove(file))
+        wanted = f"those on line, {_cpu_list(online)}" + ", less the strictly reserved" * is_strict
+        return fail(f"{NO_START}: {has}, and must have {wanted}", how_to_remove(file))
     if kept & pinned:  # a drain frees them, unless the pod stays
         taken = f"a pod has the reserved CPUs {_cpu_list(kept & pinned)}"
         return warn(f"the kubelet will not start while {taken}", how_to_remove(file))
