@@ -6,6 +6,7 @@ from datetime import datetime
 from email.utils import parsedate_to_datetime
 
 from agent.notices.metadata import Metadata, MetadataError, Notice, Reader, parsing_errors
+from agent.system.waiting import booted_at
 
 _TOKEN = "X-aws-ec2-metadata-token"
 _ENDED_STATES = ("completed", "canceled")
@@ -33,14 +34,13 @@ class _Service:
             return [Notice(f"AWS will {found['action']} this spot instance", due)]
 
     async def scheduled(self) -> list[Notice]:
-        booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         with parsing_errors():
             events = json.loads(await self._read("events/maintenance/scheduled") or "[]")
             return [
                 Notice(
                     f"AWS has scheduled {event['Code']}",
                     due := parsedate_to_datetime(event["NotBefore"]).timestamp(),
-                    is_past=event["Code"].endswith("reboot") and due < booted_at,
+                    is_past=event["Code"].endswith("reboot") and due < booted_at(),
                 )
                 for event in events
                 if event.get("State") not in _ENDED_STATES

@@ -116,7 +116,7 @@ async def test_now_powers_off_even_with_no_agent(node):
 @pytest.mark.parametrize(
     ("file", "content", "required"),
     [
-        ("/etc/debian_version", "12", False),
+        ("/etc/kernel/postinst.d/notify", "touch /run/reboot-required", False),
         ("/run/reboot-required", "", True),
         ("/usr/bin/needs-restarting", '#!/bin/sh\ntest "$1" != -r', True),
         ("/usr/bin/needs-restarting", "#!/bin/sh\n", False),
