@@ -58,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
 
     check = command(
         "check",
-        "tell whether this node is protected, and whether its kubelet will come back",
+        "tell whether this node is protected, and whether it will come back from a reboot",
         "Each finding comes with its fix. It changes nothing, and exits 1 on a failure.",
     )
     table = "judge this mount table, and not /proc/mounts"

@@ -17,6 +17,7 @@ from agent.plugin.progress import (
     DONE,
     NO_ANSWER,
     NOT_BEGUN,
+    REBOOTED,
     Progress,
     State,
     progress_of,
@@ -56,7 +57,13 @@ def follow(kubectl: Kubectl, fleet: Fleet, terms: Terms) -> None:
 
 def _show(show: Show, fleet: Fleet, progress: Progress) -> None:
     rows = [
-        (name, step, detail(node) if (node := fleet.nodes.get(name)) and step != ASKED else "")
+        (
+            name,
+            step,
+            detail(node)
+            if (node := fleet.nodes.get(name)) and step not in (ASKED, REBOOTED)
+            else "",
+        )
         for name, step in progress.steps.items()
     ]
     news = {" pause": "The roll is paused" if progress.state is State.PAUSED else ""}

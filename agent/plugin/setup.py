@@ -16,8 +16,8 @@ Every node (the group system:nodes) may now:
   read, watch and change the ConfigMap {NAMESPACE}/{LOCK}
   read and watch, but not change, the ConfigMap {NAMESPACE}/{POLICY}
   read every Node
-Nothing runs in the cluster. A node that is compromised could hold up planned reboots, or free a
-slot early. It could not start one."""
+Nothing runs in the cluster. A node that is compromised could hold up planned reboots, stop a
+roll, or free a slot early. It could not start one."""
 
 
 def run(kubectl: Kubectl, arguments: argparse.Namespace) -> None:

@@ -17,7 +17,6 @@ class Fleet(Shop):
         await site.set_up("--allow-moves", f"--max-unavailable={most}")
         await site.start()
         site.deploy("DaemonSet", "logs")
-        await site.has_ready(size)  # these take the first addresses, which the rig routes to guests
         fleet = cls(site, None, None)
         fleet.deploy("cart")
         fleet.deploy("web", replicas=3)

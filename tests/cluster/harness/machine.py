@@ -22,6 +22,7 @@ class Machine(Node):
 
     async def __aenter__(self):
         await super().__aenter__()
+        self.scratch.write("/etc/kernel/postinst.d/notify", "touch /run/reboot-required")
         taints = [{"key": CONTROL_PLANE, "effect": "NoSchedule"}] * (CONTROL_PLANE in self._labels)
         patch = {"metadata": {"labels": self._labels}, "spec": {"taints": taints}}
         await self.cluster.request("PATCH", self.cluster.node_path, patch)
