@@ -12,7 +12,7 @@ from typing import Any
 
 from agent import __version__
 from agent.core.errors import HostError, NodegraceError, SettingsError
-from agent.core.modes import Mode, Request, Trigger
+from agent.core.modes import Trigger
 from agent.core.settings import Settings
 from agent.core.status import Status
 from agent.core.text import printable, seconds
@@ -168,7 +168,7 @@ class Daemon:
         overrules = drain and (drain.shutting_down or drain.policy.overrules_standby)
         if self._watcher.standby and (waiting or not overrules):
             return False
-        self._coordinator.submit(self._commands.request_for_shutdown())
+        self._coordinator.submit(self._commands.request_for_shutdown(Trigger.LOGIND))
         return True
 
     def on_cancellation(self) -> None:
@@ -199,7 +199,7 @@ class Daemon:
         coordinator, watcher = self._coordinator, self._watcher
         going_down, restarts = await watcher.host_is_stopping(), False
         if going_down and self.settings.enabled and not watcher.left_to_kubelet:
-            coordinator.submit(Request(Mode.SHUTDOWN, Trigger.SYSTEMD))
+            coordinator.submit(self._commands.request_for_shutdown(Trigger.SYSTEMD))
         if not (drain := coordinator.active):
             return False
         if not drain.shutting_down:

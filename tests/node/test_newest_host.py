@@ -98,8 +98,9 @@ def test_poweroff_now_gets_past_a_block_lock_and_the_drain_still_runs(guests, re
         host.until("the lock", lambda: "APT" in str(node.logind("call", "ListInhibitors")))
         manager = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
         assert node.shell.attempt(f"busctl call {manager} PowerOff b false").returncode
-        down = shutdown.reboot(node, "nodegrace poweroff --now")
+        down = shutdown.reboot(node, "nodegrace poweroff --now --in-place")
         report, after = Agent(node).ask("report"), shutdown.aftermath(node, TRIO)
     promises.assert_stopped_gracefully(down.records, TRIO)
     promises.assert_order(down.records, *TRIO_ORDER)
+    assert {pod["method"] for pod in report["pods"]} == {"stop"}
     assert (report["cause"], after) == ("poweroff", shutdown.RESTORED)

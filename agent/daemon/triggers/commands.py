@@ -29,13 +29,13 @@ class Commands:
         self._parts, self._coordinator, self._way_back = parts, coordinator, parts.way_back
         self._expected: _Expected | None = None
 
-    def request_for_shutdown(self) -> Request:
-        """Make the request for logind's signal, with the options of any `reboot` behind it."""
+    def request_for_shutdown(self, trigger: Trigger) -> Request:
+        """Make the request for a shutdown, with the options of any `reboot` behind it."""
         expected, self._expected = self._expected, None
-        limit, intent = self._parts.watcher.limit, Intent()
+        limits, intent = [self._parts.watcher.limit] * (trigger is Trigger.LOGIND), Intent()
         if expected and now() <= expected.until:
-            limit, intent = min(limit, expected.limit), expected.intent
-        return Request(Mode.SHUTDOWN, Trigger.LOGIND, limit, intent)
+            limits, intent = [*limits, expected.limit], expected.intent
+        return Request(Mode.SHUTDOWN, trigger, min(limits, default=None), intent)
 
     def drain(self, mode: Mode, intent: Intent, deadline: float | None) -> None:
         request = Request(mode, Trigger.MANUAL, deadline, intent)

@@ -3,6 +3,7 @@
 from agent.core.errors import HostError
 from agent.core.modes import Action
 from agent.host.systemd.bus import BUS_DAEMON, Bus, Incoming, Target
+from agent.host.systemd.manager import MANAGER
 
 LOGIND = Target(
     "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"
@@ -70,5 +71,14 @@ class Logind:
         except HostError:
             if not (past_blockers and await self.blockers()):
                 raise
-            # From systemd 257 a block lock binds root too. Delay locks still count with this flag.
+            await self._shut_down_past_blockers(action)
+
+    async def _shut_down_past_blockers(self, action: Action) -> None:
+        """From systemd 257 a block lock binds root too. Delay locks still count with the flag."""
+        try:
             await self._bus.call(LOGIND, f"{action.method}WithFlags", "t", _SKIP_INHIBITORS)
+        except HostError:
+            # Only polkit can allow the flag, and many servers have none. The agent then drains
+            # when systemd stops it.
+            unit, mode = f"{action}.target", "replace-irreversibly"
+            await self._bus.call(MANAGER, "StartUnit", "ss", unit, mode)
