@@ -30,6 +30,7 @@ COPIED = {
     "usr/share/dbus-1/system.d/io.nodegrace.Agent1.conf": "systemd/io.nodegrace.Agent1.conf",
     "usr/share/nodegrace/alerts.yaml": "packaging/files/alerts.yaml",
     "usr/share/nodegrace/config.example.yaml": "packaging/files/config.example.yaml",
+    "usr/share/nodegrace/nodegrace.cil": "packaging/files/nodegrace.cil",
     "usr/share/nodegrace/reboot-lock.yaml": "packaging/files/reboot-lock.yaml",
     "usr/share/nodegrace/chat-hook": "packaging/files/chat-hook",
     "usr/share/nodegrace/prometheus-hook": "packaging/files/prometheus-hook",

@@ -79,6 +79,7 @@ def test_everything_is_in_its_place(listing):
         "/usr/share/man/man8/nodegrace.8.gz",
         "/usr/share/nodegrace/alerts.yaml",
         "/usr/share/nodegrace/config.example.yaml",
+        "/usr/share/nodegrace/nodegrace.cil",
         "/usr/share/nodegrace/reboot-lock.yaml",
         "/usr/lib/systemd/system/nodegrace-reboot.timer",
     }

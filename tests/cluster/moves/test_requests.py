@@ -41,7 +41,7 @@ async def finding(shop):
     ("layout", "how"),
     [
         ("kubelet", "reboot"),
-        ("k3s", "shutdown"),
+        pytest.param("k3s", "shutdown", marks=extended),
         pytest.param("kubelet", "shutdown", marks=extended),
         pytest.param("k3s", "reboot", marks=extended),
         pytest.param("rke2", "shutdown", marks=extended),
