@@ -10,7 +10,6 @@ from typing import Any
 from agent.core.errors import ApiError, RefusalError
 from agent.core.pods import HASH_LABEL, MOVE_MARK, MOVER
 from agent.core.text import printable
-from agent.core.turns import NAMESPACE
 from agent.plugin.kubectl import Kubectl
 
 NAME, ACT_AS = "nodegrace-mover", "nodegrace-act-as-mover"
@@ -24,7 +23,7 @@ them when it refuses an invalid patch. A node that is compromised could also kee
 running after their Deployment has gone."""
 
 _RBAC, _ADMISSION = "rbac.authorization.k8s.io", "admissionregistration.k8s.io"
-_REFUSAL = "its node has not marked this pod for a move"
+_REFUSALS = "its node has not marked this pod for a move", "a move changes no other label"
 _PROBE = "nodegrace-probe"
 
 
@@ -89,7 +88,7 @@ def _prove_policy(kubectl: Kubectl) -> None:
                 kubectl.run("patch", "pod", name, *flags)
                 problem = "the API server let a forbidden edit pass"
             except ApiError as error:
-                if _REFUSAL in error.message:
+                if any(refusal in error.message for refusal in _REFUSALS):
                     return
                 problem = f"the policy could not be tried: {error.message}"
     raise RefusalError(problem)
@@ -97,10 +96,9 @@ def _prove_policy(kubectl: Kubectl) -> None:
 
 @contextlib.contextmanager
 def _a_pod(kubectl: Kubectl) -> Iterator[str]:
-    """Any pod of kube-system that is not moving or, failing that, one that can never start."""
-    found = json.loads(kubectl.run("get", f"--raw=/api/v1/namespaces/{NAMESPACE}/pods?limit=20"))
-    pods = (pod["metadata"] for pod in found["items"] or [])
-    names = [pod["name"] for pod in pods if MOVE_MARK not in pod.get("annotations", {})]
+    """Any pod of kube-system or, failing that, one that can never start."""
+    rows = [row.split() for row in kubectl.run("get", "pods", "--no-headers").splitlines()]
+    names = [row[0] for row in rows if "Terminating" not in row]
     if not names:
         gated = {"schedulingGates": [{"name": f"nodegrace.io/{_PROBE}"}]}
         kubectl.run("run", _PROBE, "--image=none", f"--overrides={json.dumps({'spec': gated})}")
@@ -115,8 +113,8 @@ def _a_pod(kubectl: Kubectl) -> Iterator[str]:
 def _may_patch(kubectl: Kubectl) -> bool:
     asked = {"user": MOVER, "resourceAttributes": {"verb": "patch", "resource": "pods"}}
     review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": asked}
-    path = "--raw=/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    answer = kubectl.run("create", path, "--filename=-", given=json.dumps(review))
+    flags = "--validate=false", "--output=json", "--filename=-"
+    answer = kubectl.run("create", *flags, given=json.dumps(review))
     return bool(json.loads(answer)["status"].get("allowed"))
 
 

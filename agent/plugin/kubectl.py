@@ -1,4 +1,7 @@
-"""Reach the cluster through kubectl, so that every kubeconfig works as it does there."""
+"""Reach the cluster through kubectl, so that every kubeconfig works as it does there.
+
+No command uses --raw: before 1.34 it drops the path of a server's URL, such as Rancher's.
+"""
 
 import contextlib
 import json

@@ -63,14 +63,10 @@ def _set_up(kubectl: Kubectl, most: int | None) -> None:
 
 
 def _remove(kubectl: Kubectl) -> None:
-    if lock := kubectl.config_map(LOCK):
-        if holders := sorted(lock.get("data") or {}):
-            message = f"nothing was removed, since a slot is held by {some_of(holders)}"
-            raise RefusalError(message, f"Wait until it is back. {how_to_free(holders[0])}")
-        # This fails if a node has taken a slot since the lock was read.
-        unchanged = {"preconditions": {"resourceVersion": lock["metadata"]["resourceVersion"]}}
-        path = f"/api/v1/namespaces/{NAMESPACE}/configmaps/{LOCK}"
-        kubectl.run("delete", f"--raw={path}", "--filename=-", given=json.dumps(unchanged))
+    if holders := sorted((kubectl.config_map(LOCK) or {}).get("data") or {}):
+        message = f"nothing was removed, since a slot is held by {some_of(holders)}"
+        raise RefusalError(message, f"Wait until it is back. {how_to_free(holders[0])}")
+    # A node that takes a slot just now misses the lock at its last look, and does not reboot.
     kubectl.run("delete", "--ignore-not-found", "--filename=-", given=manifest())
     print("Removed the lock, the policy and the nodes' rights. Unattended reboots now refuse.")
 

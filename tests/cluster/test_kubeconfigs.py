@@ -2,11 +2,16 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
+from agent.plugin.main import main
+from tests.cluster.harness.site import LOCK, kubectl_command
+from tests.integration.harness.child import Child
 from tests.integration.harness.waiting import until
 from tests.integration.harness.wire import Wire
+from tests.rig import binaries
 
 pytestmark = pytest.mark.extended
 
@@ -74,6 +79,26 @@ async def test_the_kubeconfigs_proxy_is_used(site, config, tmp_path):
         assert (await status(site, saved(tmp_path, "config", config))).returncode == 0
         await wire.cut()
     assert asked[0] == [b"CONNECT", b"127.0.0.1:1"]
+
+
+async def test_a_server_under_a_path_can_be_set_up_and_cleared(site, tmp_path, monkeypatch):
+    """Rancher serves clusters so, and before 1.34 kubectl's --raw drops the path."""
+    prefix, output = "/k8s/clusters/one", tmp_path / "proxy.log"
+    flags = "proxy", "--port=0", f"--api-prefix={prefix}/"
+    site.callback(Child([*kubectl_command(site.plane), *flags], output).close)
+    serving = await until("the proxy", lambda: re.search(r"127\.0\.0\.1:\d+", output.read_text()))
+    document = {
+        "clusters": [{"name": "one", "cluster": {"server": f"http://{serving[0]}{prefix}"}}],
+        "contexts": [{"name": "one", "context": {"cluster": "one"}}],
+        "current-context": "one",
+    }
+    kubeconfig = saved(tmp_path, "config", document)
+    oldest = binaries.kubernetes("kubectl", binaries.OLDEST_KUBERNETES)
+    monkeypatch.setenv("PATH", str(oldest.parent))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for command in ("setup --allow-moves", "pause", "status", "setup --remove"):
+        assert await asyncio.to_thread(main, [f"--kubeconfig={kubeconfig}", *command.split()]) == 0
+        assert bool(site.api.find(LOCK)) == ("--remove" not in command)
 
 
 async def test_a_missing_right_is_named(site, config):

@@ -108,6 +108,17 @@ async def test_print_leaves_the_bindings_to_the_command_that_proves_the_policy(s
 
 
 @pytest.mark.extended
+def test_the_policy_can_be_proved_on_a_pod_that_is_moving(plane):
+    moving, pods = pod("a-moving-pod", NODE), "/api/v1/namespaces/kube-system/pods"
+    moving["metadata"]["annotations"] = {MARK: "abc"}
+    plane.api.create(pods, moving)
+    assert kubectl(plane, "nodegrace", "setup", "--allow-moves").returncode == 0
+    assert (len(bound(plane)), len(plane.api.items(pods))) == (2, 1)
+    plane.api.delete(pods, gracePeriodSeconds=0)
+    assert kubectl(plane, "nodegrace", "setup", "--remove").returncode == 0
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("half", POLICY_HALVES)
 def test_the_grant_goes_if_somebody_deletes_half_of_the_policy(plane, half):
     assert "any pod's spec" in kubectl(plane, "nodegrace", "setup", "--allow-moves").stdout
