@@ -26,9 +26,11 @@ class Mover:
     async def has_somewhere_to_go(self) -> bool:
         return await Nodes(self._client).another_takes_pods()
 
-    async def take_out(self, pod: Pod) -> None:
-        """The mark comes first: the policy asks for it, and it is all that an undo needs."""
+    async def mark(self, pod: Pod) -> None:
+        """This comes first: the policy asks for the mark, and it is all that an undo needs."""
         await self._mark(pod, pod.template_hash, uid=pod.uid)
+
+    async def take_out(self, pod: Pod) -> None:
         await self._label(pod, None)
 
     async def put_back(self, pod: Pod) -> bool:

@@ -119,13 +119,22 @@ async def _begin_moves(drain: Drain, tasks: Sequence[PodTermination]) -> None:
     for entry in drain.record.pods.values():
         claimed[entry.ref[:-5]] = max(claimed[entry.ref[:-5]], entry.wanted)
 
-    async def take_out(task: PodTermination) -> None:
+    def note_as_out(task: PodTermination, ready: int) -> None:
         entry, family = task.entry, task.entry.ref[:-5]
-        ready = await drain.replacements.ready_siblings(task.pod, entry)
-        await drain.api.call(lambda: drain.ports.mover.take_out(task.pod))
         entry.wanted = claimed[family] = max(claimed[family], ready) + 1
         entry.taken_out_at = now()
         task.save()
+
+    async def take_out(task: PodTermination) -> None:
+        entry, mover = task.entry, drain.ports.mover
+        ready = await drain.replacements.ready_siblings(task.pod, entry)
+        await drain.api.call(lambda: mover.mark(task.pod))
+        try:
+            await drain.api.call(lambda: mover.take_out(task.pod))
+        except asyncio.CancelledError:
+            note_as_out(task, ready)  # the step can wait no longer, but the request may land
+            raise
+        note_as_out(task, ready)
         told = f"out of its ReplicaSet, and serving {some_of(entry.services)} until it is replaced"
         log.info(f"{entry.ref}: {told}", kind=Kind.POD_MOVING, pod=entry.ref)
 

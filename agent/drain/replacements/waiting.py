@@ -152,9 +152,13 @@ async def leave_services(task: PodTermination) -> tuple[Replacement, float] | No
 
 
 async def _ready_again(task: PodTermination) -> None:
-    for wanted in (False, True):
-        while not (pod := task.current()) or pod.status.ready is not wanted:
+    async def shows(*, ready: bool) -> None:
+        while not (pod := task.current()) or pod.status.ready is not ready:
             await task.drain.ports.watch.changed(task.pod.uid)
+
+    # If the kubelet is quick, the watch can bring both changes at once.
+    await until_deadline(now() + 2 * PROXY_LAG, shows(ready=False))
+    await shows(ready=True)
 
 
 async def _until_proxies_know(

@@ -59,6 +59,18 @@ def test_with_no_pause_the_pod_leaves_its_service_before_its_eviction(others, op
     assert (covers(evidence), evidence.happenings("pause the kubelet")) == ({Cover.MOVED}, [])
 
 
+def test_a_pod_is_withdrawn_again_if_the_watch_never_showed_it_withdrawn():
+    evidence = play(deployed(WEB), tenant("slow", STUBBORN, grace=300), trigger="all", latency=1.1)
+    first, second, *_ = evidence.happenings("withdraw")
+    assert second.at - first.at < 8
+
+
+def test_a_move_whose_request_is_on_its_way_when_the_step_goes_on_is_finished():
+    web, hurried = deployed(tenant("web", service="web", grace=5)), tenant("hurried", grace=30)
+    evidence = play(web, hurried, trigger="all", limit=30, latency=0.8)
+    assert covers(evidence) == {Cover.MOVED}
+
+
 def test_other_pods_do_not_wait_for_a_move():
     assert when(play(deployed(WEB), DB), "term", "db") < 0.5
 
