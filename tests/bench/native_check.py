@@ -22,16 +22,11 @@ from tests.unit.checks.hosts import Host
 PODS, RUNS, TARGET = 110, 5, 5
 UNPACKED_MIB = 250
 PACKERS = ("gzip -1", "zstd -1")  # gzip is the one format that has to be unpacked
-# This stands for systemd-run. It runs findmnt, and not the kubelet.
-SYSTEMD_RUN = """#!/bin/sh
-while [ "$1" != -- ]; do shift; done; shift
-[ "$1" = findmnt ] && BLKID_FILE=/dev/null exec "$@"
-"""
 
 
 def furnish(root):
     machine = boots.patched(Host(root))
-    machine.write("/usr/bin/systemd-run", SYSTEMD_RUN).chmod(0o755)
+    machine.stand_in_for_systemd_run(only="findmnt")
     machine.write("/etc/fstab", "tmpfs /tmp tmpfs defaults 0 0\n")
     machine.write("/proc/1/mountinfo", "1 0 0:1 / /tmp rw - tmpfs tmpfs rw\n")
     fields = "Status: install ok installed\nArchitecture: all\nVersion: 1\n"

@@ -140,6 +140,7 @@ def sandbox():
     """A command that runs another as the agent's own unit would."""
     unit = (host.PROJECT / "systemd/nodegrace.service").read_text()
     lines = unit[unit.index("CapabilityBoundingSet=") : unit.index("[Install]")].splitlines()
+    lines.append("ReadWritePaths=/run/nodegrace")  # the unit has it as its RuntimeDirectory
     settings = [f"--property={line}" for line in lines if line and not line.startswith("#")]
     return shlex.join(["systemd-run", "--quiet", "--wait", "--pipe", "--collect", *settings])
 

@@ -1,5 +1,6 @@
 """The packaged agent under AppArmor with containerd's default profile, and under SELinux."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -23,6 +24,11 @@ APPS = (
     MONITOR,
 )
 HOOK = "#!/bin/sh\necho ran >/root/hook\n"
+# A service runs in the agent's domain, as the check before a planned reboot does.
+CHECK_AS_A_SERVICE = """
+systemd-run --quiet --wait -p StandardOutput=file:/run/check.json nodegrace check -o json || true
+cat /run/check.json
+"""
 DENIALS = """journalctl --quiet --boot={} --output=cat _TRANSPORT=audit + _TRANSPORT=kernel |
     grep -E 'apparmor="DENIED"|avc: +denied' || true"""
 
@@ -51,7 +57,11 @@ def run(request, guests):
             node.shell.write("/etc/nodegrace/post-drain.d/note", HOOK, mode=0o755)
             start(node, APPS)
             run.confinement, boot = node.run(show), node.boot_id
-            run.check = {each["id"]: each for each in agent.ask("check")["checks"]}
+            node.run("echo 'tmpfs /mnt tmpfs defaults 0 0' >>/etc/fstab; mount /mnt")
+            run.checks = {
+                "a login": agent.ask("check"),
+                "a service": json.loads(node.run(CHECK_AS_A_SERVICE, timeout=240)),
+            }
             run.down = shutdown.reboot(node)
             run.after = shutdown.aftermath(node, APPS)
             run.report = {pod["name"].split("-")[0]: pod for pod in agent.ask("report")["pods"]}
@@ -66,10 +76,12 @@ def test_the_module_is_enforcing(run):
     assert run.confinement == enforcing[run.module]
 
 
-def test_check_can_ask_everything_and_finds_no_failure(run):
-    assert [each for each in run.check.values() if each["status"] == "fail"] == []
-    asked = ("agent", "lock", "logind-limit", "runtime", "permissions", "kubelet-config")
-    assert [run.check[name] for name in asked if run.check[name]["status"] != "ok"] == []
+@pytest.mark.parametrize("caller", ["a login", "a service"])
+def test_check_can_ask_everything_and_finds_no_failure(run, caller):
+    found = {each["id"]: each for each in run.checks[caller]["checks"]}
+    assert [each for each in found.values() if each["status"] == "fail"] == []
+    asked = "agent lock logind-limit runtime permissions kubelet-config boot-mounts"
+    assert [found[name] for name in asked.split() if found[name]["status"] != "ok"] == []
 
 
 def test_the_pods_stop_in_order_and_the_node_comes_back(run):
@@ -82,5 +94,5 @@ def test_the_pods_stop_in_order_and_the_node_comes_back(run):
 
 def test_nothing_of_the_agents_is_denied(run):
     assert not run.down.journal.events("degraded") + run.down.journal.events("hook-failed")
-    ours = ("python", "nodegrace", "nsenter", "signal", "ptrace")
+    ours = ("python", "nodegrace", "nsenter", "signal", "ptrace", "dbus", "findmnt")
     assert [line for line in run.denials if any(word in line for word in ours)] == []

@@ -9,7 +9,7 @@ from agent.core.errors import HostError, NeedsRootError
 from agent.host.files import read_text
 from agent.host.mounts.table import unescape
 from agent.host.paths import Paths
-from agent.system.processes import run_command
+from agent.host.systemd.transient import run_as_unit
 
 FSTAB = "/etc/fstab"
 TIMEOUT = 10
@@ -97,10 +97,8 @@ async def types_on_disk(paths: Paths) -> dict[str, str]:
     if os.geteuid():
         raise NeedsRootError("only root can read the disks", "Run this as root.")
     # It runs as a unit of its own, since the agent's unit may open no disk.
-    command = [str(paths("/usr/bin/systemd-run")), "--quiet", "--wait", "--pipe", "--collect"]
-    command += [f"--property=RuntimeMaxSec={TIMEOUT}", "--setenv=LC_ALL=C"]
-    command += ["--setenv=BLKID_FILE=/dev/null", "--", "findmnt", "--verify"]
-    done = await run_command([*command, f"--tab-file={paths(FSTAB)}"], TIMEOUT + 5)
+    argv = ["findmnt", "--verify", f"--tab-file={paths(FSTAB)}"]
+    done = await run_as_unit(paths, argv, TIMEOUT, {"LC_ALL": "C", "BLKID_FILE": "/dev/null"})
     if not re.search(rb"Success|parse errors?,", done.stdout + done.stderr):
         raise HostError(f"findmnt --verify did not finish: {done.output or 'it said nothing'}")
     found = _MISMATCH.findall(done.stdout.decode(errors="replace"))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from agent.core.errors import HostError, NeedsRootError
 from agent.host.paths import Paths
-from agent.system.processes import run_command
+from agent.host.systemd.transient import run_as_unit
 
 TIMEOUT = 60
 _STOP_EARLY = ("--exit-on-lock-contention", "--lock-file=", "--cert-dir=/tmp/certs")
@@ -25,7 +25,6 @@ _SANDBOX = (
     "InaccessiblePaths=-/run/dbus -/run/systemd/private",
     "NoNewPrivileges=yes",
     "CapabilityBoundingSet=CAP_DAC_READ_SEARCH",
-    f"RuntimeMaxSec={TIMEOUT}",
 )
 # The last error runs to the next line of the log, or to a stack trace or the usage text.
 _ERROR = re.compile(
@@ -43,12 +42,7 @@ async def complaint_of(
     """Return the kubelet's error, or None if it has none. Raise if it could not be run."""
     if os.geteuid():
         raise NeedsRootError("only root can ask the kubelet", "Run this as root.")
-    command = [str(paths("/usr/bin/systemd-run")), "--quiet", "--wait", "--pipe", "--collect"]
-    command += [f"--property={each}" for each in _SANDBOX]
-    # Variables are passed by name, so that a proxy's password stays out of the process list.
-    command += [f"--setenv={name}" for name in environment]
-    words = (word.replace("$", "$$") for word in (*argv, *_STOP_EARLY))  # systemd expands them
-    done = await run_command([*command, "--", *words], TIMEOUT + 10, environment)
+    done = await run_as_unit(paths, [*argv, *_STOP_EARLY], TIMEOUT, environment, _SANDBOX)
     said = (done.stdout + done.stderr).decode(errors="replace")
     if _VALID in said:
         return None

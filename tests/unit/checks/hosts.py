@@ -20,6 +20,20 @@ V1 = "none /sys/fs/cgroup tmpfs ro 0 0\nnone /sys/fs/cgroup/pids cgroup rw,pids 
 HYBRID = V1 + "none /sys/fs/cgroup/unified cgroup2 rw 0 0\n"
 SPACE_IN_OPTIONS = "D:\\134My\\040Data /mnt/my\\040data 9p rw,path=D:\\My Data,pass=hunter2 0 0\n"
 
+# Like the bus under SELinux, it refuses to pass descriptors on.
+SYSTEMD_RUN = """#!/bin/sh
+while [ "$1" != -- ]; do
+    case "$1" in
+    --pipe) echo "Connection reset by peer" >&2; exit 1 ;;
+    --property=StandardOutput=file:*) exec >"${1#*:}" ;;
+    --property=StandardError=file:*) exec 2>"${1#*:}" ;;
+    esac
+    shift
+done
+shift
+case "$1" in ONLY) exec "$@" ;; esac
+"""
+
 
 class Host:
     def __init__(self, root):
@@ -34,6 +48,10 @@ class Host:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
         return file
+
+    def stand_in_for_systemd_run(self, only="*"):
+        """It really runs the programs whose names match."""
+        self.write("/usr/bin/systemd-run", SYSTEMD_RUN.replace("ONLY", only)).chmod(0o755)
 
     def install(self, minor):
         self.minor = minor

@@ -87,11 +87,7 @@ async def test_findmnt_tells_the_type_on_the_disk(host, kind, expected):
     need("e2fsprogs")
     run("mkfs.ext2", disk := host.write("/disk.img", ""), "1M")
     host.write(str(disk), "")
-    # This stands for systemd-run, and runs the real findmnt.
-    script = (
-        '#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done; shift; BLKID_FILE=/dev/null exec "$@"'
-    )
-    host.write("/usr/bin/systemd-run", script).chmod(0o755)
+    host.stand_in_for_systemd_run()
     host.write("/etc/fstab", fstab := f"{disk} /data {kind} loop 0 0\n")
     with mock.patch.object(os, "geteuid", return_value=0):
         assert status(host, fstab, await types_on_disk(host.paths)) == expected

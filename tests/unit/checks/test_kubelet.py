@@ -94,7 +94,8 @@ FAILED = (
 async def test_the_kubelets_last_error_is_its_complaint(host, says, complaint):
     assert await ask(host, says) == complaint
     asked = host.paths("/asked").read_text()
-    assert "--setenv=PROXY -- kubelet --name=$$A --exit-on-lock-contention" in asked
+    assert "-- kubelet --name=$$A --exit-on-lock-contention" in asked
+    assert ("--setenv=PROXY " in asked, "secret" in asked) == (True, False)
 
 
 async def test_only_root_can_ask_the_kubelet(host):
