@@ -95,4 +95,5 @@ def test_the_pods_stop_in_order_and_the_node_comes_back(run):
 def test_nothing_of_the_agents_is_denied(run):
     assert not run.down.journal.events("degraded") + run.down.journal.events("hook-failed")
     ours = ("python", "nodegrace", "nsenter", "signal", "ptrace", "dbus", "findmnt")
+    ours += (b"/memfd:output".hex().upper(),)  # the audit log's spelling of a child's output
     assert [line for line in run.denials if any(word in line for word in ours)] == []
