@@ -94,6 +94,8 @@ class DrainState:
     fallback: Trigger | None = None  # a less urgent request that this drain serves too
     baseline: Baseline | None = None  # noted before the first pod is touched
     pause_ends_at: float | None = None  # the kubelet's watchdog allows the pause no longer
+    # The pods that an earlier drain had begun to stop in place, and that the kubelet now runs.
+    stopped_earlier: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         mode_of(self.trigger, self.stops_all_pods, self.intent)  # refuses a mix that fits no mode
@@ -310,10 +312,13 @@ class Record:
         """
         old = self.state
         new = Record(replace(state, restart_kubelet=old.restart_kubelet, unmounted=old.unmounted))
+        new.state.stopped_earlier = [] if old.is_over else list(old.stopped_earlier)
         # If the kubelet is started again, so are the pods that stopped in place.
         restarts = old.stops_all_pods and not state.stops_all_pods
         for uid, pod in () if old.is_over else self.pods.items():
             if restarts and pod.method is Method.STOP:
+                if pod.began_at:
+                    new.state.stopped_earlier.append(uid)
                 continue
             # The new drain has time for another try at a stuck volume.
             kept = replace(pod, step=0, volume_stuck=False, kubelet_overdue=False, inherited=True)

@@ -105,6 +105,7 @@ class Ports:
     why_unreachable: Callable[[], Awaitable[str | None]]
     api_inside_kubelet: Callable[[], bool]
     api_relay: Callable[[Iterable[Pod]], str | None]
+    kubelet_shuts_down: Callable[[], bool]  # in standby, it signals every pod by itself
     runtime: Runtime
     volumes: Volumes
     hooks: Hooks

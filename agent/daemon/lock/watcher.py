@@ -41,7 +41,8 @@ class ShutdownWatcher:
         self.lock = lock
         self.limit = logind_limit.DEFAULT
         self.standby = False  # the kubelet holds a shutdown lock of its own
-        self.left_to_kubelet = False  # a shutdown has begun in standby
+        self.kubelet_shuts_down = False  # a shutdown has begun in standby
+        self.left_to_kubelet = False  # and the agent does not hold it up
         self.problem = "starting"
         self.tried = asyncio.Event()  # the first attempt is over, whatever came of it
         self._shutting_down = False  # a lock that is taken now would no longer delay anything
@@ -67,7 +68,7 @@ class ShutdownWatcher:
 
     def end_shutdown(self) -> None:
         """The host stays up, and so needs a lock again."""
-        self._shutting_down = False
+        self._shutting_down = self.kubelet_shuts_down = False
         self.lock.release_after(None)
         self.review()
 
@@ -156,6 +157,7 @@ class ShutdownWatcher:
     async def _answer(self, *, refresh: bool) -> None:
         if refresh:  # the kubelet or the limit may have changed since the last review
             await until_deadline(now() + 0.5, self._refresh())
+        self.kubelet_shuts_down = self.standby
         if self._listener.on_shutdown():
             return
         log.info("Leaving this shutdown to the kubelet", kind=Kind.STANDBY)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from ipaddress import ip_address
 
 from agent.core.cover import SHORTEST_MOVE, Means
@@ -53,7 +53,9 @@ class Adapters:
         settings = find_etcd(self._paths, self.layout, pods)
         return Etcd(settings) if settings else None
 
-    def ports(self, watch: PodList, host: HostServices) -> Ports:
+    def ports(
+        self, watch: PodList, host: HostServices, kubelet_shuts_down: Callable[[], bool]
+    ) -> Ports:
         return Ports(
             watch=watch,
             cluster=self.cluster,
@@ -61,6 +63,7 @@ class Adapters:
             why_unreachable=self.why_unreachable,
             api_inside_kubelet=self.api_inside_kubelet,
             api_relay=self.api_relay,
+            kubelet_shuts_down=kubelet_shuts_down,
             runtime=self.runtime,
             volumes=self.volumes,
             hooks=host.hooks,

@@ -240,7 +240,9 @@ class Sequence:
         try:
             if state.phase is not Phase.DRAINED:
                 await self._wait_for_a_pod_list()
-                ports = self._inventory.adapters.ports(self._inventory.watch, self._host)
+                ports = self._inventory.adapters.ports(
+                    self._inventory.watch, self._host, lambda: self._watcher.kubelet_shuts_down
+                )
                 await run_drain(Drain(ports, self._settings, self._record, kubelet), kubelet)
             elif self._intent.stay_cordoned:  # a request may have joined to ask for this
                 await self._mark_to_stay()

@@ -23,6 +23,7 @@ class LeftMoves:
     ) -> None:
         self._inventory, self._background, self._is_draining = inventory, background, is_draining
         self._task: asyncio.Task[object] | None = None
+        self._ended: set[str] = set()  # the watch can go on showing these as marked for a moment
 
     def review(self) -> None:
         """Call this whenever the pods or the request in hand change."""
@@ -30,9 +31,9 @@ class LeftMoves:
         if self._is_draining():
             if task:
                 task.cancel()
-            self._task = None
+            self._task, self._ended = None, set()
         elif not task and marked(self._pods()):
-            work = end_moves(lambda: self._inventory.adapters, self._pods)
+            work = end_moves(lambda: self._inventory.adapters, self._pods, self._ended)
             self._task = self._background.start("end the moves", work)
 
     async def end(self) -> None:
@@ -48,9 +49,11 @@ def marked(pods: Collection[Pod]) -> list[Pod]:
     return [pod for pod in pods if pod.status.moving and not pod.status.terminating]
 
 
-async def end_moves(adapters: Callable[[], Adapters], pods: Callable[[], Collection[Pod]]) -> None:
-    """Runs until each marked pod is owned again, or deleted."""
-    warning, ended = WarnOnce(), set[str]()
+async def end_moves(
+    adapters: Callable[[], Adapters], pods: Callable[[], Collection[Pod]], ended: set[str]
+) -> None:
+    """Runs until each marked pod is owned again, or deleted, and adds their UIDs to `ended`."""
+    warning = WarnOnce()
     for tries, pause in enumerate(growing_pauses(0.25, 30), 1):
         if not (left := [pod for pod in marked(pods()) if pod.uid not in ended]):
             return

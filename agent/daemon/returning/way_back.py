@@ -177,7 +177,8 @@ async def return_without_daemon(host: HostServices, settings: Settings, *, resum
 
 async def _end_moves(adapters: Adapters) -> None:
     pods, _ = await retry_forever(lambda: list_pods(adapters.client))
-    if not await until_deadline(now() + API_WAIT / 2, end_moves(lambda: adapters, lambda: pods)):
+    ending = end_moves(lambda: adapters, lambda: pods, set())
+    if not await until_deadline(now() + API_WAIT / 2, ending):
         message = (
             f"Pods may still be out of their ReplicaSets: {some_of([p.ref for p in marked(pods)])}"
         )

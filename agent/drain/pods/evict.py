@@ -34,9 +34,12 @@ _MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer e
 async def evict_through_kubelet(task: PodTermination) -> bool:
     """Whether the pod has stopped. If not, it is for the in-place phase to stop."""
     await wait_for_move(task)
+    drain, uid, was_paused = task.drain, task.entry.uid, task.drain.pause.active
+    if drain.api.lost and drain.state.stops_all_pods and not task.entry.may_be_signalled:
+        drain.pause.release(uid)
+        return False  # no eviction is sent, so it can still be waited for if the server returns
     # An eviction that times out may still be accepted, and the kubelet then sends SIGTERM.
     task.route_through_runtime()
-    drain, uid, was_paused = task.drain, task.entry.uid, task.drain.pause.active
     if not (drain.pause.is_held_by(uid) or (is_moving(task) and has_to_wait(task))):
         await wait_out_pause(task)
     try:

@@ -41,6 +41,8 @@ async def _count(
             found = await cluster.endpoints(*ref.split("/"))
             # The Endpoints lag behind this node's own pods.
             here = [pods[uid] for uid in found.ready_here if uid in pods]
-            serving = sum(pod.status.ready and not pod.status.terminating for pod in here)
-            numbers[ref] = found.ready_elsewhere + serving
+            serving = [pod for pod in here if pod.status.ready and not pod.status.terminating]
+            # A pod that is out of its ReplicaSet and its replacement must not count as two.
+            owned = sum(not pod.status.released for pod in serving)
+            numbers[ref] = max(found.ready_elsewhere + owned, len(serving))
     return numbers

@@ -63,7 +63,8 @@ def _is_undecided(task: PodTermination) -> bool:
 
 def _is_to_move(task: PodTermination) -> bool:
     entry = task.entry
-    return bool(entry.services) and not (entry.unmoved or entry.taken_out_at or entry.deleted)
+    may_wait = bool(entry.services) and entry.method is Method.EVICT and entry.began_at is None
+    return may_wait and not (entry.unmoved or entry.taken_out_at or entry.deleted)
 
 
 async def _prepare(drain: Drain, tasks: Sequence[PodTermination]) -> None:
@@ -110,6 +111,8 @@ def _choose(task: PodTermination, no_move: str = "") -> None:
     entry.list_unready = [name for name in entry.services if name in unready]
     entry.unmoved = prospect.no_move
     entry.uncovered = prospect.reason if prospect.cover is cover.Cover.NOT_COVERED else ""
+    if entry.uid in drain.state.stopped_earlier:
+        entry.uncovered = "an earlier drain had begun to stop it"
     task.save()
 
 

@@ -18,6 +18,7 @@ from agent.system.waiting import first_done, now, result_by, sleep_until, until_
 LONGEST_MOVE = 300.0  # in a request that can wait, since an image may have to be pulled
 _ONE_LOOK, _GLANCE = 1.0, 0.25
 _MARKINGS = 3
+_KUBELETS_SHUTDOWN = "the kubelet's own shutdown did not wait"
 
 
 def patience(drain: Drain) -> float:
@@ -38,6 +39,8 @@ def has_to_wait(task: PodTermination) -> bool:
 
 
 def _hindrance(task: PodTermination) -> str:
+    if task.drain.ports.kubelet_shuts_down():
+        return _KUBELETS_SHUTDOWN
     if task.drain.api.lost:
         return "the API server was lost"
     if task.drain.replacements.alone:
@@ -187,6 +190,8 @@ async def _until_proxies_know(
 def record_wait(task: PodTermination, outcome: Replacement, took: float) -> None:
     entry, window = task.entry, task.window
     entry.replacement = outcome
+    if task.drain.ports.kubelet_shuts_down():
+        entry.uncovered = _KUBELETS_SHUTDOWN
     entry.replacement_seconds += 0 if entry.moved else took
     task.save()
     window.charge_to_budget(now() - window.opened_at + entry.grace)

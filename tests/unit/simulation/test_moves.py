@@ -9,8 +9,9 @@ from agent.core.pods import CRITICAL_PRIORITY
 from agent.core.settings import Settings
 from agent.system.events import Kind
 from tests.unit.simulation import planned
+from tests.unit.simulation.draws import moving_scenario
 from tests.unit.simulation.promises import broken
-from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Scenario, deployed
+from tests.unit.simulation.scenario import NEVER, TRIGGER_AT, Earlier, Scenario, deployed
 from tests.unit.simulation.test_pause import DB, WEB, tenant
 from tests.unit.simulation.test_stories import STUBBORN, when
 
@@ -69,6 +70,50 @@ def test_a_move_whose_request_is_on_its_way_when_the_step_goes_on_is_finished():
     web, hurried = deployed(tenant("web", service="web", grace=5)), tenant("hurried", grace=30)
     evidence = play(web, hurried, trigger="all", limit=30, latency=0.8)
     assert covers(evidence) == {Cover.MOVED}
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["left to the kubelet", "joined"])
+def test_a_move_that_the_kubelets_own_shutdown_cuts_short_is_not_covered(whole):
+    web = deployed(tenant("web", STUBBORN, service="web"))
+    evidence = play(web, standby=True, earlier=Earlier(whole=whole, before=5.5))
+    assert when(evidence, "take out") < when(evidence, "term") < when(evidence, "replace")
+    assert f"may have failed for default/{NAME}" in evidence.said(Kind.DRAIN_FINISHED)[0]
+    assert not evidence.happenings("pause the kubelet")
+
+
+def test_a_pod_that_an_earlier_drain_had_signalled_is_not_called_moved():
+    web = deployed(tenant("web", STUBBORN, service="web"))
+    outage = {"faults": {"api-refuses": TRIGGER_AT - 5}, "lasts": {"api-refuses": 6}}
+    evidence = play(web, trigger="reboot", earlier=Earlier(whole=True, before=3), **outage)
+    assert evidence.first("term") < evidence.first("take out") < NEVER
+    assert evidence.record.pods[NAME].cover_reason == "an earlier drain had begun to stop it"
+
+
+def test_a_reboot_that_takes_over_a_move_does_not_wait_for_one_pod_too_many():
+    earlier = {"earlier": Earlier(whole=False, before=3), "slot_taken_until": TRIGGER_AT + 10}
+    evidence = play(
+        deployed(WEB), trigger="reboot", settings=Settings(max_unavailable=1), **earlier
+    )
+    assert evidence.first("replace") < evidence.first("slots", since=TRIGGER_AT)
+    assert evidence.record.state.baseline.addresses == {"default/web": 1}
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(20_033, id="the agent restarts while the pod stops in place"),
+        pytest.param(26_937, id="the API server is lost in a move, and comes back"),
+    ],
+)
+def test_the_promises_hold_when(seed):
+    evidence = planned.play(moving_scenario(seed))
+    assert not broken(evidence), str(evidence)
+
+
+def test_a_move_that_ends_after_a_resume_is_logged_once():
+    slow = {"one_unit": True, "latency": 0.2, "cancelled_at": TRIGGER_AT + 9}
+    evidence = play(deployed(WEB), trigger="evict", **slow)
+    assert len(evidence.said(Kind.POD_MOVE_ENDED)) == 1
 
 
 def test_other_pods_do_not_wait_for_a_move():

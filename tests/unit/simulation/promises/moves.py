@@ -41,9 +41,9 @@ def a_pod_that_is_out_serves_until_it_is_replaced(evidence):
         taken = [each for each in evidence.happenings("take out", pod=name) if each.at < left_at]
         if taken and left_at < NEVER:
             due_at = min(_replaced_at(evidence, name), *_limits(evidence, taken[0]))
-            yield require(
-                left_at >= due_at - 0.01, f"{name} left at {left_at:.2f}, before {due_at:.2f}"
-            )
+            failure = f"{name} left at {left_at:.2f}, before {due_at:.2f}"
+            excuse = faults.shut_down_by_kubelet(evidence, name)
+            yield require(left_at >= due_at - 0.01, failure, excuse)
 
 
 def _limits(evidence, taken):
