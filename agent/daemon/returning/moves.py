@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Collection
 
 from agent.core.cover import PROXY_LAG, services_of
-from agent.core.errors import ApiError, ApiRefusedError, suppress_status
+from agent.core.errors import ApiError, ApiRefusedError, EvictionRefusedError, suppress_status
 from agent.core.pods import HASH_LABEL, Pod
 from agent.core.text import some_of
 from agent.daemon.node.adapters import Adapters
@@ -83,7 +83,8 @@ async def _try_to_end(adapters: Adapters, pod: Pod, pods: Collection[Pod]) -> st
 
 async def _delete(adapters: Adapters, pod: Pod) -> bool:
     """If it were put back, the ReplicaSet might delete the replacement instead."""
-    with contextlib.suppress(ApiRefusedError):  # a webhook may forbid it
+    with contextlib.suppress(ApiRefusedError, EvictionRefusedError):
+        await adapters.cluster.try_eviction(pod)  # a budget or a webhook may forbid it
         await adapters.cluster.mark_not_ready(pod)
         await asyncio.sleep(PROXY_LAG)
         await adapters.cluster.delete(pod, pod.grace or 1)

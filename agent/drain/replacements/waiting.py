@@ -76,9 +76,7 @@ async def wait_for_move(task: PodTermination, *, look_again: bool = False) -> No
     elif entry.moved or entry.unmoved:
         return
     until = min(max(until, now() + _ONE_LOOK), latest_start(task) - PROXY_LAG - _ONE_LOOK)
-    with contextlib.suppress(ContainerError):  # the API server can be slow to hear of an exit
-        if await result_by(now() + _GLANCE, drain.ports.runtime.running(task.pod)) == []:
-            entry.uncovered = "it had stopped already"
+    await _note_if_stopped(task, now() + _GLANCE)
     waiting = drain.replacements.wait(task.pod, entry, until, moving=True)
     outcome = await first_done(waiting, task.seen_going())
     if outcome and not drain.api.lost:
@@ -90,6 +88,12 @@ async def wait_for_move(task: PodTermination, *, look_again: bool = False) -> No
         if outcome is Replacement.NOT_SEEN and not look_again:
             await until_deadline(now() + _ONE_LOOK, _put_back_if_no_pod_was_made(task))
     task.window.charge_to_budget(now() - task.window.opened_at + entry.grace)
+
+
+async def _note_if_stopped(task: PodTermination, by: float) -> None:
+    with contextlib.suppress(ContainerError):  # the API server can be slow to hear of an exit
+        if await result_by(by, task.drain.ports.runtime.running(task.pod)) == []:
+            task.entry.uncovered = "it had stopped already"
 
 
 async def _put_back_if_no_pod_was_made(task: PodTermination) -> None:
@@ -181,6 +185,7 @@ async def _until_proxies_know(
     if outcome in (Replacement.READY, Replacement.UNKNOWN):
         # Whatever else is known, the proxies need a moment to drop this pod in favour of any other.
         known_at = (began_at if drain.api.lost else now()) + PROXY_LAG
+        await _note_if_stopped(task, min(known_at, last_at))
         await sleep_until(min(known_at, last_at))
         if known_at > last_at + _ONE_LOOK and outcome is Replacement.READY:
             entry.uncovered = entry.uncovered or "no time was left for the proxies to drop it"

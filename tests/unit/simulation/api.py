@@ -233,6 +233,8 @@ class Api:
     def _delete(self, name, grace, how):
         if not grace:
             self.world.note("remove", name, "mounted" * (name in self.world.mounted), "agent")
+            if self.pods[name].template_hash:
+                self.replica_sets.notice(name)
             self.put(name, None)
         elif not self.pods[name].status.terminating:
             self.world.note("delete", name, how, "agent")

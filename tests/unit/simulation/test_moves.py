@@ -103,11 +103,18 @@ def test_a_reboot_that_takes_over_a_move_does_not_wait_for_one_pod_too_many():
     [
         pytest.param(20_033, id="the agent restarts while the pod stops in place"),
         pytest.param(26_937, id="the API server is lost in a move, and comes back"),
+        pytest.param(30_746, id="the pod is killed while it waits, and the agent cannot know why"),
     ],
 )
 def test_the_promises_hold_when(seed):
     evidence = planned.play(moving_scenario(seed))
     assert not broken(evidence), str(evidence)
+
+
+def test_a_pod_that_its_budget_never_lets_go_is_put_back_though_it_has_been_replaced():
+    evidence = play(deployed(WEB, budget_until=NEVER), trigger="keep-budgets", deadline=60)
+    assert evidence.first("replace") < evidence.first("put back") < NEVER
+    assert not evidence.happenings("delete", "withdraw")
 
 
 def test_a_move_that_ends_after_a_resume_is_logged_once():
