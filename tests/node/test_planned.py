@@ -84,12 +84,16 @@ def test_it_gives_up_at_a_budget_and_a_shutdown_takes_over_from_a_waiting_reques
         assert shutdown.aftermath(node, (WEB,)) == shutdown.RESTORED
 
 
-def test_a_spot_notice_of_45_seconds_is_met_and_the_node_returns_when_it_passes(guests):
+def test_a_spot_notice_of_45_seconds_is_met_and_the_node_returns_when_it_is_withdrawn(guests):
     apps = (*TRIO, App("stubborn", "Pod", grace=600, exits_after=NEVER))
     with guests.scenario("notice", apps) as node:
         node.shell.write("/opt/rig/clouds.py", (host.PROJECT / "tests/rig/clouds.py").read_text())
         node.run(f"systemd-run --quiet --collect --unit=clouds python3 /opt/rig/clouds.py {PORT}")
         mock = f"http://127.0.0.1:{PORT}"
+
+        def uptime():
+            return float(node.run("cat /proc/uptime").split()[0])
+
         host.until(
             "the mock", lambda: not node.shell.attempt(f"curl -sd {{}} {mock}/mock").returncode
         )
@@ -103,8 +107,12 @@ def test_a_spot_notice_of_45_seconds_is_met_and_the_node_returns_when_it_passes(
         host.say(f"first SIGTERM after {records.first('term') - since:.1f} s")
         assert max(when(finished), records.last_sign_of_life()) < since + 45
         promises.assert_order(records, TRIO_ORDER[0], "stubborn", *TRIO_ORDER[1:])
+        # The cloud is late, and still lists the event.
+        host.until("its time to be long past", lambda: uptime() > since + 90, every=2)
+        withdrawn_at = uptime()
+        node.run(f"curl -sd '{json.dumps({'spot': None})}' {mock}/mock")
         (cancelled,) = Agent(node).await_event("drain-cancelled", since, timeout=120)
-        assert when(cancelled) > since + 45
+        assert when(cancelled) > withdrawn_at
         assert shutdown.aftermath(node, apps) == shutdown.RESTORED
         Agent(node).configure()
         node.run("systemctl stop clouds")
