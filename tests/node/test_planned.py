@@ -90,10 +90,6 @@ def test_a_spot_notice_of_45_seconds_is_met_and_the_node_returns_when_it_is_with
         node.shell.write("/opt/rig/clouds.py", (host.PROJECT / "tests/rig/clouds.py").read_text())
         node.run(f"systemd-run --quiet --collect --unit=clouds python3 /opt/rig/clouds.py {PORT}")
         mock = f"http://127.0.0.1:{PORT}"
-
-        def uptime():
-            return float(node.run("cat /proc/uptime").split()[0])
-
         host.until(
             "the mock", lambda: not node.shell.attempt(f"curl -sd {{}} {mock}/mock").returncode
         )
@@ -108,8 +104,8 @@ def test_a_spot_notice_of_45_seconds_is_met_and_the_node_returns_when_it_is_with
         assert max(when(finished), records.last_sign_of_life()) < since + 45
         promises.assert_order(records, TRIO_ORDER[0], "stubborn", *TRIO_ORDER[1:])
         # The cloud is late, and still lists the event.
-        host.until("its time to be long past", lambda: uptime() > since + 90, every=2)
-        withdrawn_at = uptime()
+        host.until("its time to be long past", lambda: node.now() > since + 90, every=2)
+        withdrawn_at = node.now()
         node.run(f"curl -sd '{json.dumps({'spot': None})}' {mock}/mock")
         (cancelled,) = Agent(node).await_event("drain-cancelled", since, timeout=120)
         assert when(cancelled) > withdrawn_at
