@@ -87,6 +87,11 @@ class Kubelet(Protocol):
     async def start(self, *, afresh: bool) -> None: ...
 
 
+class KubeletLock(Protocol):
+    standby: bool  # the kubelet holds a shutdown lock of its own
+    kubelet_shuts_down: bool  # with that, it is signalling every pod by itself
+
+
 class Volumes(Protocol):
     """Raises HostError."""
 
@@ -113,7 +118,7 @@ class Ports:
     why_unreachable: Callable[[], Awaitable[str | None]]
     api_inside_kubelet: Callable[[], bool]
     api_relay: Callable[[Iterable[Pod]], str | None]
-    kubelet_shuts_down: Callable[[], bool]  # in standby, it signals every pod by itself
+    kubelet_lock: KubeletLock
     runtime: Runtime
     volumes: Volumes
     hooks: Hooks

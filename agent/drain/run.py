@@ -16,7 +16,11 @@ from agent.drain.kubelet import KubeletOwner
 from agent.drain.pods.closed_budgets import evict_closed_first
 from agent.drain.pods.crowd import evict_past_kubelet, pick_crowd
 from agent.drain.pods.evict import evict_and_stop_in_place, evict_through_kubelet
-from agent.drain.pods.release import remove_evicted_object, wait_for_kubelet_reports
+from agent.drain.pods.release import (
+    KUBELET_REPORTS,
+    remove_evicted_object,
+    wait_for_kubelet_reports,
+)
 from agent.drain.pods.termination import close_vanished, confirm_presumed, terminate_all
 from agent.drain.replacements.choosing import look_ahead, note_uncovered, prepare_replacements
 from agent.drain.replacements.freezing import freeze_for_step
@@ -109,6 +113,10 @@ class _Phases:
         drain.freeze.end()
         if stops_all and await self._kubelet.is_running():
             await self._wait_for_kubelet_reports(pending.steps())
+        elif self._state.policy.then is Then.ASK_LOGIND and drain.ports.kubelet_lock.standby:
+            # The kubelet is stopped before this reboot, so the shutdown's drain cannot wait for it.
+            until = min(now() + 2 * KUBELET_REPORTS, pending.slack_until([]))
+            await wait_for_kubelet_reports(drain, pending.plan.steps, until)
 
     async def stop_in_place(self) -> None:
         """Stop the kubelet, which would restart them, and then every other pod."""
@@ -243,5 +251,7 @@ class _Phases:
                 return
             await finish_before_step(drain, pending, steps)
             with running_step(drain, pending.timetable, steps[0], steps[1:]) as tasks:
-                await prepare_replacements(drain, tasks)
-                await terminate_all(tasks, evict_and_stop_in_place)
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(pending.unmount_unlisted(tasks[0].window.unmount_by(now())))
+                    await prepare_replacements(drain, tasks)
+                    await terminate_all(tasks, evict_and_stop_in_place)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from ipaddress import ip_address
 
 from agent.core.cover import SHORTEST_MOVE, Means
@@ -11,7 +11,7 @@ from agent.core.layout import Layout
 from agent.core.pods import Pod, Trait
 from agent.core.settings import Settings
 from agent.daemon.services import HostServices
-from agent.drain.ports import PodList, Ports
+from agent.drain.ports import KubeletLock, PodList, Ports
 from agent.etcd.client import Etcd
 from agent.host.etcd import find_etcd
 from agent.host.kubelet.discovery import discover
@@ -53,9 +53,7 @@ class Adapters:
         known = self._store.load_etcd_urls()
         return [Etcd(each) for each in find_etcd(self._paths, self.layout, pods, known)]
 
-    def ports(
-        self, watch: PodList, host: HostServices, kubelet_shuts_down: Callable[[], bool]
-    ) -> Ports:
+    def ports(self, watch: PodList, host: HostServices, kubelet_lock: KubeletLock) -> Ports:
         return Ports(
             watch=watch,
             cluster=self.cluster,
@@ -63,7 +61,7 @@ class Adapters:
             why_unreachable=self.why_unreachable,
             api_inside_kubelet=self.api_inside_kubelet,
             api_relay=self.api_relay,
-            kubelet_shuts_down=kubelet_shuts_down,
+            kubelet_lock=kubelet_lock,
             runtime=self.runtime,
             volumes=self.volumes,
             hooks=host.hooks,

@@ -156,7 +156,7 @@ class Sequence:
             if state.phase is not Phase.DRAINED:
                 await self._wait_for_a_pod_list()
                 ports = self._inventory.adapters.ports(
-                    self._inventory.watch, self._host, lambda: self._watcher.kubelet_shuts_down
+                    self._inventory.watch, self._host, self._watcher
                 )
                 await run_drain(Drain(ports, self._settings, self._record, kubelet), kubelet)
             elif self._intent.stay_cordoned:  # a request may have joined to ask for this

@@ -30,7 +30,7 @@ def has_to_wait(task: PodTermination) -> bool:
 
 
 def _hindrance(task: PodTermination) -> str:
-    if task.drain.ports.kubelet_shuts_down():
+    if task.drain.ports.kubelet_lock.kubelet_shuts_down:
         return _KUBELETS_SHUTDOWN
     if task.drain.api.lost:
         return "the API server was lost"
@@ -111,7 +111,7 @@ async def until_proxies_know(
 def record_wait(task: PodTermination, outcome: Replacement, took: float) -> None:
     entry, window = task.entry, task.window
     entry.replacement = outcome
-    if task.drain.ports.kubelet_shuts_down():
+    if task.drain.ports.kubelet_lock.kubelet_shuts_down:
         entry.uncovered = _KUBELETS_SHUTDOWN
     entry.replacement_seconds += 0 if entry.moved else took
     task.save()

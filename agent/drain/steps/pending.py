@@ -64,7 +64,7 @@ class PendingSteps:
                 self._runtime_failed = True
             await self._reopen_restarted()
             self._add_late_pods()  # the API server may have come back meanwhile
-            await self._unmount_unlisted()
+            await self._unmount_before_next_step()
 
     def steps(self) -> list[Step]:
         """List the steps in order, beginning with the evictions that the kubelet carries out."""
@@ -106,6 +106,20 @@ class PendingSteps:
     def slack_until(self, steps: Sequence[Step]) -> float:
         """A restarted agent has no time to spare before a step whose graces are running."""
         return now() if self._is_resumed(steps) else self.timetable.slack_until(steps)
+
+    async def unmount_unlisted(self, until: float) -> None:
+        """The runtime shows no pod that has ended, though its volumes may still be mounted."""
+        drain = self._drain
+        planned = {pod.local_uid for step in self.plan.steps for pod in step.pods}
+        entries = [
+            entry
+            for entry in drain.record.pods.values()
+            if entry.outcome is not PodOutcome.UNKNOWN and entry.ended_at and not entry.volume_stuck
+            if entry.uid not in planned and entry.uid not in self._checked_mounts
+            if not drain.is_finished_with(entry.uid)
+        ]
+        self._checked_mounts |= {entry.uid for entry in entries}
+        await asyncio.gather(*(unmount_unlisted(drain, entry, until) for entry in entries))
 
     def _add_late_pods(self) -> None:
         """A late pod may be a replacement that got past the cordon: evicting it would loop."""
@@ -180,26 +194,11 @@ class PendingSteps:
             self._from_runtime |= {pod.local_uid: pod for pod in found}
             self._make_plan()
 
-    async def _unmount_unlisted(self) -> None:
-        """The runtime shows no pod that has ended, though its volumes may still be mounted."""
-        drain = self._drain
-        if drain.kubelet_is_working:
-            return
-        steps = self.steps()
-        needed_until = now() + LONG_FLOOR * self.plan.scale
-        if self._is_resumed(steps) and self.slack_until(steps) < needed_until:
-            return  # that step keeps all the time until it ends, so the next look does this
-        seen_to = self._checked_mounts | {pod.local_uid for step in steps for pod in step.pods}
-        entries = [
-            entry
-            for entry in drain.record.pods.values()
-            if entry.outcome is not PodOutcome.UNKNOWN and entry.ended_at and not entry.volume_stuck
-            if entry.uid not in seen_to and not drain.is_finished_with(entry.uid)
-        ]
-        self._checked_mounts |= {entry.uid for entry in entries}
-        until = min(self.slack_until(steps), needed_until)
-        until = max(until, now() + _BRIEF_LOOK)
-        await asyncio.gather(*(unmount_unlisted(drain, entry, until) for entry in entries))
+    async def _unmount_before_next_step(self) -> None:
+        if self._drain.kubelet_is_working or self._is_resumed(steps := self.steps()):
+            return  # a step that is resumed has signals to send, so it does this meanwhile
+        until = min(self.slack_until(steps), now() + LONG_FLOOR * self.plan.scale)
+        await self.unmount_unlisted(max(until, now() + _BRIEF_LOOK))
 
     async def _reopen_restarted(self) -> None:
         """A pod that was still starting can get a container after it seemed to have stopped."""
@@ -293,6 +292,9 @@ def _open_step(drain: Drain, step: Step) -> int:
     steps = drain.record.steps
     # A restarted agent goes on with the step that was open.
     still_open = steps[-1] if steps and steps[-1].ended_at is None else None
+    entries = [drain.record.pods.get(pod.local_uid) for pod in step.pods]
+    if still_open and all(e and e.in_place_at and e.step == len(steps) - 1 for e in entries):
+        return len(steps) - 1  # though it may know less of the pods, and give it another title
     title, taken = step.title, {entry.title for entry in steps if entry is not still_open}
     if title in taken:
         # These pods were deferred by the evicting phase, or came after their step had run.

@@ -125,10 +125,24 @@ def test_the_promises_hold_in_a_rare_story(seed):
         pytest.param(61_000_002, id="a short step follows a pod that outlives its SIGKILL"),
         pytest.param(61_003_192, id="three short steps that are late each have a slow unmount"),
         pytest.param(62_000_810, id="a crash hides a pod with a volume, beside one in its grace"),
+        pytest.param(63_000_616, id="a restart hides a slow volume, and the pods' roles"),
     ],
 )
 def test_the_promises_hold_when(seed):
     evidence = play(mixed_scenario(seed))
+    assert not broken(evidence), str(evidence)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(4966, id="a crash hides a pod with a slow volume, beside one in a long grace"),
+        pytest.param(7387, id="a notice comes a moment before a critical pod's eviction"),
+        pytest.param(7603, id="a planned shutdown in standby has evicted a pod with a volume"),
+    ],
+)
+def test_the_promises_hold_with_volumes_when(seed):
+    evidence = play(make_scenario(seed))
     assert not broken(evidence), str(evidence)
 
 

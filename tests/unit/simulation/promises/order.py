@@ -28,8 +28,13 @@ def _excuse(evidence, touch, box):
 
 def _in_a_full_drain(evidence, at):
     """Whether a request to stop every pod is at work, and has not been taken over from."""
-    full = (each for each in standing.in_force(evidence, at) if each.stops_all_pods)
-    return any(at < standing.works_until(evidence, each) for each in full)
+    return any(
+        at < standing.works_until(evidence, each)
+        for each in standing.in_force(evidence, at)
+        if each.stops_all_pods
+        # The agent may not have read a notice that is only a moment old.
+        if each.request.kind != "notice" or standing.read_at(evidence, each.since) <= at
+    )
 
 
 def critical_pods_go_last(evidence):

@@ -127,6 +127,12 @@ def _ends_at(evidence, request, since):
     return min(ends)
 
 
+def read_at(evidence, since):
+    """When the agent read the notice that has stood since then."""
+    starts = (e["at"] for e in evidence.entries(Kind.DRAIN_STARTED) if "notice" in e["event"])
+    return min([since + NOTICE_POLL, *(at for at in starts if at >= since)])
+
+
 def _of_notice(evidence, notice):
     lapses_at = notice.expires_at + evidence.scenario.listed_for
     early_at = max(notice.at, notice.expires_at - NOTICE_BEGINS)
@@ -136,10 +142,9 @@ def _of_notice(evidence, notice):
     found = []
     for since, until, urgent in (early_at, urgent_at, False), (urgent_at, lapses_at, True):
         # A `resume` overrules a notice only once the agent has read it.
-        starts = (e["at"] for e in evidence.entries(Kind.DRAIN_STARTED) if "notice" in e["event"])
-        read_at = min([since + NOTICE_POLL, *(at for at in starts if at >= since)])
-        forgotten_at = _forgotten_at(evidence, resumed_at(evidence, read_at))
-        for at, known_at in (since, read_at), (forgotten_at, forgotten_at):
+        seen_at = read_at(evidence, since)
+        forgotten_at = _forgotten_at(evidence, resumed_at(evidence, seen_at))
+        for at, known_at in (since, seen_at), (forgotten_at, forgotten_at):
             ends_at = min(until, _ends_at(evidence, notice, known_at))
             found.append(Standing(notice, at, ends_at, urgent, urgent))
     return found
