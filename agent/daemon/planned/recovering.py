@@ -185,13 +185,15 @@ class Recoverer:
         # This node says so itself if it is late. The others speak only if it falls silent.
         trial = turn.settings.trial_timeout if turn.trial.is_on_trial else 0
         most = turn.job.boot_timeout + self._soak + LONGEST_WAIT + trial + turn.step_timeout
-        within = int(most) if is_timed else 0
+        stage, within = Stage.RECOVERING, int(most) if is_timed else 0
+        if (drain := turn.coordinator.active) and drain.shutting_down:
+            stage, within = Stage.DOWN, int(turn.job.boot_timeout) if is_timed else 0
         if own := turn.slot.written:
             is_overdue = own.is_overdue or bool(self._state.failure)
-            news = {"stage": Stage.RECOVERING, "within": within, "waits_for": ()}
+            news = {"stage": stage, "within": within, "waits_for": ()}
             await turn.slot.update(**news, is_overdue=is_overdue)
         elif not self._ending_without_evidence() and self._knows_its_node:
-            await turn.write_slot_again(Stage.RECOVERING, within)
+            await turn.write_slot_again(stage, within)
 
 
 def soak_of(job: Job | None, shared: SharedState) -> float:

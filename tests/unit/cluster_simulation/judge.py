@@ -164,12 +164,13 @@ class Judge:
     def _told_at(self, machine):
         """When a node that went down for a roll must have stopped it, if it is not well."""
         # A break before it goes down again is the last roll's, and has stopped that one.
-        if machine.broke_at < NEVER and not machine.is_going_down:
+        is_broken = machine.broke_at < NEVER and not machine.is_going_down
+        if is_broken and machine.broke_at > machine.network_at:
             return machine.broke_at + NOTICES_A_RELAPSE_IN
+        # Storage that fails before the network is up may only lack that, and gets the usual time.
         if (
-            machine.well_at < NEVER
-            or machine.went_down_at < self._cluster.administrator.erased_at < now()
-        ):
+            machine.well_at < NEVER and not is_broken
+        ) or machine.went_down_at < self._cluster.administrator.erased_at < now():
             return NEVER  # with its slot erased it still counts as away, and the roll stalls
         booted_in = machine.plan.boots_in + 15 if machine.is_on else 0
         return machine.went_down_at + booted_in + BOOT_TIMEOUT + 10

@@ -64,6 +64,16 @@ def test_a_slot_that_is_written_again_after_a_crash_still_claims_its_statefulset
     assert play(ClusterPlan(nodes, sets=(members,), **terms)).broken == {}
 
 
+def test_a_node_that_is_switched_off_as_it_recovers_has_only_the_time_for_a_boot():
+    off = NodePlan("node0", boots_in=3, network_ready_in=20, shuts_down_at=26)
+    cluster = play(
+        ClusterPlan((off, NodePlan("node1", hook_until=15)), is_calm=False, roll=RollPlan())
+    )
+    assert moment_of("node0 boot", cluster) < 26
+    assert moment_of("node1 run roll-stopped", cluster) < 26 + BOOT_TIMEOUT + 10
+    assert cluster.broken == {}
+
+
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():
     nodes = NodePlan("node0", boots_in=30), NodePlan("node1", hook_until=20)
     booted_at = moment_of("node0 boot", play(ClusterPlan(nodes, roll=RollPlan())))
