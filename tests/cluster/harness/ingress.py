@@ -76,6 +76,12 @@ class Shop:
         found = self.api.items(f"/api/v1/{self.space}/pods")
         return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
 
+    def serving_away(self):
+        """How many pods of the other node the EndpointSlices show as ready."""
+        slices = self.api.items(f"/apis/discovery.k8s.io/v1/{self.space}/endpointslices")
+        found = (each for item in slices for each in item.get("endpoints") or ())
+        return sum(e["nodeName"] == self.away.name and e["conditions"]["ready"] for e in found)
+
     async def taken_out(self, number=1):
         """Wait until that many pods have been let go by their ReplicaSets, and return them."""
 

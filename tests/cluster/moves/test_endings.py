@@ -84,7 +84,7 @@ async def test_after_a_power_cut_a_replacement_that_serves_is_kept(shop):
     _, names = await in_mid_move(shop)
     await lose_power(shop)
     shop.set_room(True)
-    await until("the replacement", shop.away.ready_pods)
+    await until("the replacement", shop.serving_away, every=0.1)
     await boot(shop)
     assert await names_left(shop) == set(shop.away.ready_pods()) != names
     assert "deleted, since" in shop.home.journal.said("pod-move-ended")[0]
@@ -109,7 +109,7 @@ async def test_a_deployment_that_changes_in_mid_move(shop, change, ending):
         shop.api.patch(shop.deployment("web"), {"spec": spec})
     shop.set_room(True)
     if ending == "resume":
-        await until("the new pods", lambda: len(shop.away.ready_pods()) == number, every=0.2)
+        await until("the new pods", lambda: shop.serving_away() == number, every=0.2)
         assert (await shop.home.agent.command("resume", "--direct")).status == 0
     else:
         assert await command.wait() == 0, command.output.read_text()
