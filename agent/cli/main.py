@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent import __version__
 from agent.core import errors
-from agent.core.tasks import Reboot
+from agent.core.tasks import add_task_options
 from agent.core.text import printable
 from agent.host.paths import Paths
 
@@ -32,8 +32,8 @@ _FLAGS = {
     "--skip-check": "go on even if the kubelet seems unable to come back",
     "--unattended": "refuse unless the cluster is set up for its nodes to take turns",
     "--dry-run": "only list what would hold it up now",
-    "--kexec": "skip the firmware, where the kernel can be loaded",
 }
+_KEXEC = "skip the firmware, where the kernel can be loaded"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -113,7 +113,7 @@ def parser() -> argparse.ArgumentParser:
         _add_shutdown_options(shutdown)
         shutdown.set_defaults(kexec=False)
         if name == "reboot":
-            shutdown.add_argument("--kexec", action="store_true", help=_FLAGS["--kexec"])
+            shutdown.add_argument("--kexec", action="store_true", help=_KEXEC)
 
     task = command(
         "task",
@@ -153,18 +153,12 @@ def _add_request_options(command: argparse.ArgumentParser) -> None:
 
 
 def _add_task_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("task", metavar="TASK")
-    param = "give the task NODEGRACE_PARAM_KEY; it can be repeated"
-    command.add_argument("--param", action="append", default=[], metavar="KEY=VALUE", help=param)
-    after, choices = "whether a reboot follows (default: if-required)", list(map(str, Reboot))
-    command.add_argument("--reboot", choices=choices, default=choices[0], help=after)
-    for flag, about in {
-        "--step-timeout": "a step fails after this (default: 30m)",
-        "--deadline": "give up after waiting for this long (default: 1h)",
-    }.items():
-        command.add_argument(flag, metavar="DURATION", help=about)
-    for flag in ("--skip-check", "--unattended", "--dry-run", "--kexec"):
+    add_task_options(command)
+    give_up = "give up after waiting for this long (default: 1h)"
+    command.add_argument("--deadline", metavar="DURATION", help=give_up)
+    for flag in ("--skip-check", "--unattended", "--dry-run"):
         command.add_argument(flag, action="store_true", help=_FLAGS[flag])
+    command.add_argument("--kexec", action="store_true", help=_KEXEC)
     command.add_argument("--reason", metavar="TEXT", help="for the journal, report and hooks")
     command.set_defaults(now=False, in_place=False)
 
@@ -172,8 +166,7 @@ def _add_task_options(command: argparse.ArgumentParser) -> None:
 def _add_shutdown_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--deadline", metavar="DURATION", help="give up after this (default: 1h)")
     for flag, about in _FLAGS.items():
-        if flag != "--kexec":
-            command.add_argument(flag, action="store_true", help=about)
+        command.add_argument(flag, action="store_true", help=about)
     _add_request_options(command)
 
 

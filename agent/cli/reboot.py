@@ -54,12 +54,8 @@ def main(paths: Paths, arguments: argparse.Namespace) -> int:
     else:
         goes_on = f"the {action} goes on. Cancel it with 'nodegrace resume'."
         if not is_going_down(status := follow(paths, arguments, ask, _is_over, goes_on)):
-            taken_over = status.request and f"a {status.request} has taken over"
-            why = taken_over or last_record(paths).state.gave_up or "it was called off"
-            if arguments.output == "table":
-                raise HostError(f"gave up the {action}: {why}")
-            print_json({"result": "gave-up", "message": why})
-            return 1
+            why = why_given_up(paths, status) or "it was called off"
+            return fail(arguments, "gave-up", why, preface=f"gave up the {action}: ")
     return finish(arguments, "shutting-down", "The host is going down")
 
 
@@ -90,6 +86,21 @@ def _is_over(status: Status) -> bool:
 
 def is_going_down(status: Status) -> bool:
     return status.trigger in POLICIES[Mode.SHUTDOWN].triggers
+
+
+def why_given_up(paths: Paths, status: Status) -> str:
+    if status.request:
+        return f"a {status.request} has taken over"
+    return last_record(paths).state.gave_up
+
+
+def fail(
+    arguments: argparse.Namespace, result: str, message: str, preface: str = "", **more: str
+) -> int:
+    if arguments.output == "table":
+        raise HostError(f"{preface}{message}")
+    print_json({"result": result, "message": message, **more})
+    return 1
 
 
 def finish(arguments: argparse.Namespace, result: str, message: str) -> int:

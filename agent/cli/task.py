@@ -6,13 +6,14 @@ import os
 import socket
 
 from agent.cli import preflight
-from agent.cli.follow import follow, last_record, read_duration, send_request
-from agent.cli.output import note, print_json, say
-from agent.cli.reboot import finish, is_going_down
+from agent.cli.follow import follow, read_duration, send_request
+from agent.cli.output import note, say
+from agent.cli.reboot import fail, finish, is_going_down, why_given_up
 from agent.core import values
-from agent.core.errors import HostError, NeedsRootError
+from agent.core.errors import NeedsRootError
 from agent.core.status import Status
-from agent.core.tasks import Task, split_params
+from agent.core.tasks import Step, Task, split_params
+from agent.daemon.services import HostServices
 from agent.host.paths import Paths
 from agent.host.systemd.agent_interface import agent_bus, read_status
 from agent.host.systemd.bus import Bus
@@ -42,10 +43,10 @@ def main(paths: Paths, arguments: argparse.Namespace) -> int:
 
     goes_on = "the task goes on. See 'nodegrace status'."
     status = follow(paths, arguments, ask, lambda s: not s.task or is_going_down(s), goes_on)
-    if not is_going_down(status):
+    if not is_going_down(status) or status.task_failure:
         return _conclude(paths, arguments, status)
-    if status.task_step:
-        return _fail(arguments, "gave-up", "a shutdown has taken over")
+    if status.task_step or not _has_run(paths):
+        return fail(arguments, "gave-up", "a shutdown has taken over", preface="gave up the task: ")
     return finish(arguments, "shutting-down", "The host is going down. 'nodegrace wait' follows it")
 
 
@@ -55,21 +56,20 @@ async def _is_needed(paths: Paths, task: Task) -> bool:
     return await ask_if_needed(paths, task, node)
 
 
+def _has_run(paths: Paths) -> bool:
+    """Somebody else's shutdown can come while the node waits or evicts."""
+    tasks = HostServices(paths).tasks
+    tasks.load()
+    return bool(tasks.record and Step.RUN in tasks.record.results)
+
+
 def _conclude(paths: Paths, arguments: argparse.Namespace, status: Status) -> int:
     if status.task_failure:
         if arguments.output == "table":
             for line in status.task_output.splitlines():
                 note(f"  {line}")
         message = f"{status.task_failure}. {status.remedy}".rstrip(". ")
-        return _fail(arguments, "task-failed", message, output=status.task_output)
-    taken_over = status.request and f"a {status.request} has taken over"
-    if why := taken_over or last_record(paths).state.gave_up:
-        return _fail(arguments, "gave-up", f"gave up the task: {why}")
+        return fail(arguments, "task-failed", message, output=status.task_output)
+    if why := why_given_up(paths, status):
+        return fail(arguments, "gave-up", why, preface="gave up the task: ")
     return finish(arguments, "done", f"The task {arguments.task} is done")
-
-
-def _fail(arguments: argparse.Namespace, result: str, message: str, **more: str) -> int:
-    if arguments.output == "table":
-        raise HostError(message)
-    print_json({"result": result, "message": message, **more})
-    return 1

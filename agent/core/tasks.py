@@ -3,6 +3,7 @@
 The request holds a name and text. What runs is in the folder of that name, which root installs.
 """
 
+import argparse
 import enum
 import re
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from agent.core.errors import InputError
 from agent.core.values import wrong
 
+IDENTIFIER = "nodegrace-task"  # of the steps' output in the journal
 STEP_TIMEOUT, NEEDED_TIMEOUT = 1800, 300
 MOST_PARAMS, LARGEST_PARAMS = 16, 4096  # the bytes of all keys and values together
 _QUOTED = 240  # characters of a step's output in a reason, which has room for 500
@@ -30,6 +32,11 @@ class Step(enum.StrEnum):
     def phase(self) -> str:
         """What the node publishes while it runs."""
         return f"task-{self}"
+
+    @property
+    def unit(self) -> str:
+        """The `needed` of an earlier request may still be running, so that has no fixed name."""
+        return "" if self is Step.NEEDED else f"{IDENTIFIER}-{self}"
 
 
 class Reboot(enum.StrEnum):
@@ -67,6 +74,17 @@ class Task:
 
     def title_of(self, step: Step) -> str:
         return f"the step {step} of the task {self.name}"
+
+
+def add_task_options(command: argparse.ArgumentParser) -> None:
+    """A node's own command and the plugin name a task alike."""
+    command.add_argument("task", metavar="TASK")
+    param = "give the task NODEGRACE_PARAM_KEY; it can be repeated"
+    command.add_argument("--param", action="append", default=[], metavar="KEY=VALUE", help=param)
+    after, choices = "whether a reboot follows (default: if-required)", list(map(str, Reboot))
+    command.add_argument("--reboot", choices=choices, default=choices[0], help=after)
+    each = "a step fails after this (default: 30m)"
+    command.add_argument("--step-timeout", metavar="DURATION", help=each)
 
 
 def split_params(given: Iterable[str]) -> Params:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent import __version__
 from agent.core.policy import MOST_NODES, SHARES, Share
-from agent.core.tasks import Reboot
+from agent.core.tasks import add_task_options
 from agent.plugin import aside, control, setup, show_history, start, status
 
 _PASSED_ON = {
@@ -97,13 +97,7 @@ def _add_run(commands: Any) -> None:
         "/etc/nodegrace/tasks. It stops at the first node that fails."
     )
     command = commands.add_parser("run", help="run a task on nodes in turn", description=about)
-    command.add_argument("task", metavar="TASK")
-    param = "give the task NODEGRACE_PARAM_KEY; it can be repeated"
-    command.add_argument("--param", action="append", default=[], metavar="KEY=VALUE", help=param)
-    after, choices = "whether a reboot follows (default: if-required)", list(map(str, Reboot))
-    command.add_argument("--reboot", choices=choices, default=choices[0], help=after)
-    each = "a step fails after this (default: 30m)"
-    command.add_argument("--step-timeout", metavar="DURATION", help=each)
+    add_task_options(command)
     _add_roll_options(command)
 
 

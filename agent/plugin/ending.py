@@ -2,6 +2,7 @@
 
 from agent.core.errors import RefusalError
 from agent.core.lock import NOT_BACK, Stop, how_to_free
+from agent.core.tasks import IDENTIFIER
 from agent.core.text import duration, some_of
 from agent.core.turn_state import SUCCESSES, TurnOutcome
 from agent.plugin.display import say, warn
@@ -63,7 +64,7 @@ def _advice(kubectl: Kubectl, fleet: Fleet, stop: Stop, blocked: list[str]) -> l
         return [f"Look at its console. If it stays down, set it aside with '{drain}'."]
     details = f"On {node}, 'journalctl -u nodegrace' has the details."
     if stop.outcome == TurnOutcome.TASK_FAILED:
-        advice = [f"On {node}, 'journalctl -t nodegrace-task' has all that the task printed."]
+        advice = [f"On {node}, 'journalctl -t {IDENTIFIER}' has all that the task printed."]
         if fleet.nodes[node].cordoned and node in fleet.holders:
             advice.append(f"If it is to serve as it is, run 'kubectl uncordon {node}'.")
         return advice

@@ -247,6 +247,19 @@ async def test_a_damaged_file_begins_no_step_again(site, file):
 
 
 @extended
+async def test_a_shutdown_before_roots_task_has_run_is_no_success(site):
+    [node, _] = await workers(site, "node", "other")
+    node.close_gate()
+    command = node.agent.begin("task", "patch", "--reboot=never")
+    await node.publishes(phase="queued")
+    site.deploy("DaemonSet", "logs", service=None)
+    await site.has_ready(2)
+    await node.switch_off()
+    assert "a shutdown has taken over" in await ended(command, 1)
+    assert node.tasks.ran == ["needed"]
+
+
+@extended
 async def test_root_runs_a_task_on_the_node(site):
     [node, _] = await workers(site, "node", "other")
 

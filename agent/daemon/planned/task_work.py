@@ -5,8 +5,8 @@ import contextlib
 
 from agent.core.errors import ApiError, HostError
 from agent.core.obstacles import Obstacle
-from agent.core.tasks import Reboot, Step, Task
-from agent.core.turn_state import Finished, TaskEnded, TurnOutcome
+from agent.core.tasks import IDENTIFIER, Reboot, Step, Task
+from agent.core.turn_state import SUCCESSES, Finished, TaskEnded, TurnOutcome
 from agent.daemon.parts import Parts
 from agent.daemon.planned.context import TurnContext
 from agent.host.reboot_required import is_required
@@ -58,7 +58,7 @@ def news_of_the_task(turn: TurnContext, outcome: TurnOutcome) -> TaskEnded | Non
         return None
     if (record := turn.host.tasks.record_of(task)) and record.failed:
         return TaskEnded(TurnOutcome.TASK_FAILED, record.failure)
-    if outcome not in (TurnOutcome.REBOOTED, TurnOutcome.DONE):
+    if outcome not in SUCCESSES:
         return None
     if not (record and Step.RUN in record.begun):
         return TaskEnded(TurnOutcome.GAVE_UP, "it went down, and its task is not known to have run")
@@ -74,7 +74,7 @@ def cordon_of_a_task(parts: Parts) -> list[Obstacle]:
         return []
     what = f"the cordon that stays since the task {record.unverified} failed"
     remedy = (
-        f"See 'journalctl -t nodegrace-task' on {node}. Mend the cause, and run the task there "
+        f"See 'journalctl -t {IDENTIFIER}' on {node}. Mend the cause, and run the task there "
         f"again, or take the node back as it is (kubectl uncordon {node})."
     )
     return [Obstacle("task", what, remedy)]

@@ -94,9 +94,8 @@ class Commands:
 
     def _require_no_step(self) -> None:
         """The node is neither put back nor taken down for a plan while a task is changing it."""
-        if (tasks := self._parts.host.tasks).at_work and tasks.record:
-            unit = f"nodegrace-task-{tasks.record.running}"
-            hint = f"Let it end, or make it fail with 'systemctl kill {unit}'."
+        if (tasks := self._parts.host.tasks).at_work and tasks.record and tasks.record.running:
+            hint = f"Let it end, or make it fail with 'systemctl kill {tasks.record.running.unit}'."
             raise HostError(f"{tasks.at_work} is running", hint)
 
     async def _ask_logind(self, intent: Intent, limit: float, *, past_blockers: bool) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from agent.core.errors import NodegraceError
 from agent.core.lock import digest
-from agent.core.tasks import Step, StepResult, Task, TaskRecord
+from agent.core.tasks import IDENTIFIER, Step, StepResult, Task, TaskRecord
 from agent.host.files import Writer
 from agent.host.paths import Paths
 from agent.host.store.encoding import encode
@@ -112,7 +112,7 @@ class TaskSteps:
 
     async def _outcome(self, task: Task, step: Step, node: str) -> StepResult:
         # This is imported late, so that a node that runs no task spends no memory on it.
-        from agent.host.tasks.unit import IDENTIFIER, run_step
+        from agent.host.tasks.unit import run_step
 
         if not self.is_of_this_boot(step):
             return StepResult(None, "was cut short when the host went down")
@@ -125,9 +125,7 @@ class TaskSteps:
         if (self._paths.etc / "tasks" / task.name / step).exists():
             message = f"Running {task.title_of(step)}. See 'journalctl -t {IDENTIFIER}'"
             log.info(message, kind=Kind.TASK_STEP)
-        # The `needed` of an earlier request may still be running, so that has no fixed name.
-        unit = "" if step is Step.NEEDED else f"{IDENTIFIER}-{step}"
-        return await run_step(self._paths, task, step, node, file, unit)
+        return await run_step(self._paths, task, step, node, file)
 
     @property
     def _record(self) -> TaskRecord:

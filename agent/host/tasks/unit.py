@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from agent.core.errors import HostError
-from agent.core.tasks import Step, StepResult, Task
+from agent.core.tasks import IDENTIFIER, Step, StepResult, Task
 from agent.host.files import write_atomically
 from agent.host.paths import Paths
 from agent.host.store.encoding import decode
@@ -17,14 +17,11 @@ from agent.host.tasks.folder import find_steps
 from agent.system.processes import run_command
 from agent.system.waiting import now
 
-IDENTIFIER = "nodegrace-task"
 _TO_START, _TO_STOP = 30, 90  # the supervisor needs a minute for a step that cannot be killed
 _POLL = 0.1
 
 
-async def run_step(
-    paths: Paths, task: Task, step: Step, node: str, file: Path, unit: str = ""
-) -> StepResult:
+async def run_step(paths: Paths, task: Task, step: Step, node: str, file: Path) -> StepResult:
     """However often this is called with one `file`, the step begins at most once."""
     seconds, begun = task.timeout_of(step), file.with_suffix(".begun")
     try:
@@ -35,7 +32,7 @@ async def run_step(
             described = {"program": str(program), "seconds": seconds, "environment": environment}
             if not file.exists():  # or a supervisor may have it locked
                 write_atomically(file, json.dumps(described).encode(), 0o600)
-            await _start(paths, file, unit, seconds)
+            await _start(paths, file, step.unit, seconds)
         return await _follow(file, now() + seconds + _TO_STOP)
     except HostError as error:
         return StepResult(None, f"could not start ({str(error).rstrip('.')})")

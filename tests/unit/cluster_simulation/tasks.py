@@ -53,7 +53,7 @@ class TaskJudge(Judge):
         if check not in _COUNT_REBOOTS or self._task.reboot == "always":
             super().require(check, holds, detail)
 
-    async def run_step(self, _paths, task, step, node, file, _unit):
+    async def run_step(self, _paths, task, step, node, file):
         machine = self._machine(node)
         if not file.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
