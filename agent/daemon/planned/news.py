@@ -8,6 +8,8 @@ from agent.core.lock import Slot
 from agent.core.phases import Phase
 from agent.core.roll_memory import Part
 from agent.core.turn_state import (
+    Asked,
+    Booted,
     Checking,
     Down,
     Draining,
@@ -22,6 +24,7 @@ from agent.core.turn_state import (
     Recovering,
     Turn,
     TurnOutcome,
+    next_state,
 )
 
 
@@ -49,6 +52,24 @@ def news_of(turn: Turn, active: DrainState | None, last: DrainState | None) -> E
     if last and last.intent.task and not last.gave_up and isinstance(turn.state, Draining):
         return Finished(TurnOutcome.DONE)  # the task's record has the last word on that
     return Finished(TurnOutcome.GAVE_UP, (last and last.gave_up) or "it was called off on the node")
+
+
+def turn_after_a_boot(turn: Turn, boot_id: str, baseline: Baseline) -> Turn:
+    """Any reboot does for a roll of reboots. A node that was queued for a task queues again."""
+    state = next_state(turn.state, Booted())
+    was_queued = turn.is_under_way and isinstance(state, Recovering) and not state.slot
+    if was_queued and turn.job.roll and turn.job.task:
+        state = next_state(state, Asked(baseline))
+    return replace(turn, state=state, boot_id=boot_id)
+
+
+def is_ahead_of(request: DrainState, stored: Turn | None) -> bool:
+    """Whether this drain has a turn of which the stored one does not know, or not all."""
+    if not (request.policy.takes_turns and request.is_unfinished):
+        return False
+    if not (stored and stored.is_under_way) or stored.job.roll != request.intent.roll:
+        return True
+    return isinstance(stored.state, Checking | Queued) and request.phase is not Phase.WAITING
 
 
 def turn_of_request(request: DrainState, stored: Turn | None) -> Turn:

@@ -9,15 +9,13 @@ import functools
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
-from agent.core.baseline import Baseline, as_if_ready, unready_by_controller
+from agent.core.baseline import Baseline
 from agent.core.drain_state import DrainState
 from agent.core.lock import Slot
 from agent.core.obstacles import Obstacle
-from agent.core.phases import Phase
 from agent.core.roll_memory import Part
 from agent.core.turn_state import (
     Asked,
-    Booted,
     Checking,
     Down,
     Draining,
@@ -35,25 +33,26 @@ from agent.core.turn_state import (
     SlotHeld,
     Turn,
     TurnOutcome,
-    TurnState,
     Working,
     next_state,
 )
 from agent.daemon.parts import Parts
 from agent.daemon.planned import queueing, recovering, task_work, work
 from agent.daemon.planned.alarms import Alarms
+from agent.daemon.planned.baselines import Baselines
 from agent.daemon.planned.context import Links, MakeWayError, TurnContext
 from agent.daemon.planned.draining import Drainer
 from agent.daemon.planned.kernel_trial import KernelTrial
 from agent.daemon.planned.news import (
+    is_ahead_of,
     news_of,
     request_of,
+    turn_after_a_boot,
     turn_of_lease,
     turn_of_part,
     turn_of_request,
     turn_of_slot,
 )
-from agent.daemon.planned.recovery import network_pods
 from agent.daemon.planned.slot import OwnSlot
 from agent.daemon.requests.coordinator import DrainCoordinator
 from agent.daemon.requests.patience import CalledOffError
@@ -77,7 +76,7 @@ class TurnRunner:
         self._context: TurnContext | None = None
         self._step: asyncio.Task[Event | None] | None = None
         self._request: DrainState | None = None  # the one that the step in hand works with
-        self._before_the_boot, self._starting_until = Baseline(), 0.0
+        self._baselines = Baselines(parts, coordinator)
         self._is_asking = False
         self._trying = asyncio.Lock()  # no step begins while `take_at_once` has it
         # The daemon sets these, since the parts that they lead to are built on this one.
@@ -115,19 +114,14 @@ class TurnRunner:
     def start(self) -> None:
         """Go on from what the last process, or the last boot, has left. The coordinator is up."""
         boot_id, request = self._host.boot_id, self._coordinator.active
-        if (drain := self._coordinator.record) and drain.state.boot_id != boot_id:
-            self._before_the_boot = drain.state.baseline or Baseline()
-            self._starting_until = now() + recovering.WATCHED_FOR
+        self._baselines.note_any_boot()
         turn = self._host.turn_files.load_turn()
         if turn and turn.boot_id != boot_id:
-            turn = replace(turn, state=self._after_a_boot(turn), boot_id=boot_id)
+            turn = turn_after_a_boot(turn, boot_id, self._baselines.current())
         if not turn and self._host.turn_files.has_turn():
             turn = turn_of_lease(self._coordinator.last_state, boot_id)
-        if request and request.policy.takes_turns and request.is_unfinished:
-            state = turn.state if turn and turn.is_under_way else None
-            is_behind = isinstance(state, Checking | Queued) and request.phase is not Phase.WAITING
-            if not state or is_behind or (turn and turn.job.roll != request.intent.roll):
-                turn = turn_of_request(request, turn)
+        if request and is_ahead_of(request, turn):
+            turn = turn_of_request(request, turn)
         if not turn:
             return
         self._slot.may_have_lease = not turn.job.in_place
@@ -137,14 +131,6 @@ class TurnRunner:
         elif request and not has_just_been_cleared(request):
             self.apply(LastLookLapsed())
         self.review()
-
-    def _after_a_boot(self, turn: Turn) -> TurnState:
-        """Any reboot does for a roll of reboots. A node that was queued for a task queues again."""
-        state = next_state(turn.state, Booted())
-        was_queued = turn.is_under_way and isinstance(state, Recovering) and not state.slot
-        if was_queued and turn.job.roll and turn.job.task:
-            return next_state(state, Asked(self._baseline_now()))
-        return state
 
     async def judge_the_kernel(self) -> None:
         turn, last = self.turn, self._coordinator.last_state
@@ -172,7 +158,7 @@ class TurnRunner:
         turn = self.turn
         if turn and isinstance(turn.state, Down):
             return
-        asked = Asked(self._baseline_now())
+        asked = Asked(self._baselines.current())
         state = next_state(turn.state if turn else Ended(TurnOutcome.CALLED_OFF), asked)
         self._take_up(Turn(job, state, self._host.boot_id, self._host.kernel), is_new=True)
 
@@ -347,18 +333,6 @@ class TurnRunner:
             await recovering.until_fit_for_pods(self._context)
         await task_work.until_verified(self._parts)
 
-    def _baseline_now(self) -> Baseline:
-        """Pods that a full drain has stopped, or that are starting after a boot, count as ready."""
-        watch, request = self._parts.inventory.watch, self._coordinator.active
-        unready = unready_by_controller(watch.pods.values())
-        if self._host.paths.uptime() < recovering.WATCHED_FOR:  # after a crash, no drain says so
-            unready |= as_if_ready(network_pods(watch.pods.values(), self._parts.keeper.current))
-        if now() < self._starting_until:
-            unready |= self._before_the_boot.unready
-        if request and request.baseline:
-            unready |= request.baseline.unready
-        return Baseline(unready, boot_id=self._host.boot_id, is_known=watch.live)
-
     def _finish(self, outcome: TurnOutcome, reason: str) -> None:
         self._request = request = request_of(self.turn, self._coordinator.active)
         self.apply(Finished(outcome, reason))
@@ -395,5 +369,5 @@ class TurnRunner:
     def _links(self, current: Callable[[], Turn]) -> Links:
         callbacks = self.apply, self.publish, self.record_in_roll, self._alarms.declare_deleted
         return Links(
-            self._coordinator, self._slot, self.trial, current, self._baseline_now, *callbacks
+            self._coordinator, self._slot, self.trial, current, self._baselines.current, *callbacks
         )
