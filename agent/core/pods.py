@@ -8,6 +8,7 @@ CRITICAL_PRIORITY = 2_000_000_000
 ROLE_ANNOTATION = "nodegrace.io/role"
 HOLD_ANNOTATION = "nodegrace.io/hold"
 OVERLAP_ANNOTATION = "nodegrace.io/overlap"
+CSI_VOLUME = "kubernetes.io/csi/"  # how its name begins in a Node's `volumesInUse`
 HASH_LABEL = "pod-template-hash"  # a pod without it is let go by its Deployment's ReplicaSet
 MOVE_MARK = "nodegrace.io/moving"  # an annotation that holds that label's value
 MOVER = "nodegrace:mover"  # the user who may change that label

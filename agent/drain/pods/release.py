@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from agent.core.errors import ApiError, ContainerError, HostError, suppress_status
 from agent.core.plan import Step
 from agent.core.pod_entry import PodEntry, PodOutcome
-from agent.core.pods import Pod
+from agent.core.pods import CSI_VOLUME, Pod
 from agent.core.text import some_of
 from agent.drain.context import Drain, PodTermination
 from agent.system.events import Kind, log
-from agent.system.waiting import now, until_deadline
+from agent.system.waiting import now, result_by, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
 _MOUNT_POLL = 0.1
@@ -96,21 +96,41 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
     ]
     # A kubelet that did not end a pod may never report on it, so those get only a short wait.
     dependable = [entry for entry in evicted if not entry.kubelet_overdue]
+    brief = min(until, now() + KUBELET_REPORTS)
+
+    def volumes_of(entries: list[PodEntry]) -> set[str]:
+        return {volume for entry in entries for volume in entry.volumes} - shared
+
     with contextlib.suppress(ApiError):
-        if await _unreported(drain, evicted, shared, min(until, now() + KUBELET_REPORTS)):
-            await _unreported(drain, dependable, shared, until)
-            if missing := await _unreported(drain, evicted, shared, now()):
+        volumes = volumes_of(evicted) | await _volumes_of_no_pod(drain, brief)
+        if await _unreported(drain, evicted, volumes, brief):
+            await _unreported(drain, dependable, volumes_of(dependable), until)
+            if missing := await _unreported(drain, evicted, volumes, now()):
                 log.warning(
                     f"The kubelet has not released {some_of(missing)}, so a successor may be slow",
                     kind=Kind.VOLUME_STUCK,
                 )
 
 
+async def _volumes_of_no_pod(drain: Drain, until: float) -> set[str]:
+    """Those of pods that left just before this drain, as with `kubectl drain` and a reboot."""
+    if not (drain.settings.evict and drain.ports.watch.live and now() < until):
+        return set()
+    known = {volume for entry in drain.record.pods.values() for volume in entry.volumes}
+    for pod in (pod for pod in drain.ports.watch.pods.values() if pod.persistent):
+        names, status = drain.ports.volumes.attachments(pod), pod.status
+        if not (names or status.ready or status.terminating or status.finished):
+            return set()  # it may be starting, and nothing shows yet which volumes are its own
+        known.update(names)
+    in_use = await result_by(until, drain.api.call(drain.ports.cluster.volumes_in_use))
+    return {name for name in in_use or () if name.startswith(CSI_VOLUME)} - known
+
+
 async def _unreported(
-    drain: Drain, entries: list[PodEntry], shared: set[str], until: float
+    drain: Drain, entries: list[PodEntry], awaited: set[str], until: float
 ) -> list[str]:
     """The volumes and pods that the kubelet has still not reported on at `until`."""
-    volumes = {volume for entry in entries for volume in entry.volumes} - shared - drain.released
+    volumes = awaited - drain.released
 
     def unfinished() -> list[str]:
         pods = (drain.ports.watch.pods.get(entry.uid) for entry in entries)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from agent.core.errors import HostError
-from agent.core.pods import Pod
+from agent.core.pods import CSI_VOLUME, Pod
 from agent.host.mounts.table import HostMounts, Mount, Snapshot
 from agent.host.paths import Paths
 from agent.system.processes import run_on_host
@@ -48,7 +48,7 @@ class Volumes:
         for file in files:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 data = json.loads(file.read_bytes())
-                names.append(f"kubernetes.io/csi/{data['driverName']}^{data['volumeHandle']}")
+                names.append(f"{CSI_VOLUME}{data['driverName']}^{data['volumeHandle']}")
         return names
 
     async def unmount(self, pod: Pod, seconds: float) -> None:

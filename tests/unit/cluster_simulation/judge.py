@@ -71,6 +71,7 @@ class Judge:
         others = [m for m in self._cluster.machines if m is not machine and m.api.is_registered]
         is_news = any(now() - m.plan.cordoned[0] < 5 or m.api.outage() for m in others)
         by_colleague = all(m.plan.cordoned[0] < now() < sum(m.plan.cordoned) for m in others)
+        by_colleague &= all(m.api.is_cordoned for m in others)  # a Node that is new has none
         if self._plan.level == FULL and machine.is_in_a_turn and others and not is_news:
             self.require("pods_have_somewhere_to_go", not by_colleague, machine.name)
 

@@ -5,6 +5,7 @@ import contextlib
 import signal
 
 from agent.core.errors import ContainerError
+from agent.core.pods import CSI_VOLUME
 from agent.host.kubelet import process
 from agent.system.waiting import now, sleep_until, until_deadline
 from tests.unit.simulation.loop import Process
@@ -142,7 +143,7 @@ class Kubelet:
             await asyncio.sleep(1)
         self._api.set_status(pod.name, finished=True)
         with contextlib.suppress(ValueError):
-            self._api.node["status"]["volumesInUse"].remove(pod.name)
+            self._api.node["status"]["volumesInUse"].remove(CSI_VOLUME + pod.name)
         self._world.note("release", pod.name)
 
     async def _stop(self, box, boxes, ends_at):

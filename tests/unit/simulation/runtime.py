@@ -4,7 +4,7 @@ import asyncio
 import errno
 
 from agent.core.errors import ContainerError, HostError
-from agent.core.pods import CRITICAL_PRIORITY, Pod
+from agent.core.pods import CRITICAL_PRIORITY, CSI_VOLUME, Pod
 from agent.runtime.cri import TIMEOUT
 from agent.system.waiting import now, until_deadline
 from tests.unit.simulation.scenario import NEVER, RUNTIME_FAULTS
@@ -119,7 +119,7 @@ class Volumes:
         return [f"/volumes/{pod.name}"] if pod.name in self._world.mounted else []
 
     def attachments(self, pod):
-        return [pod.name] if pod.name in self._world.mounted else []
+        return [CSI_VOLUME + pod.name] if pod.name in self._world.mounted else []
 
     async def unmount(self, pod, seconds):
         if self._world.tenants[pod.name].unmount_raises:

@@ -139,6 +139,9 @@ def test_the_promises_hold_when(seed):
         pytest.param(4966, id="a crash hides a pod with a slow volume, beside one in a long grace"),
         pytest.param(7387, id="a notice comes a moment before a critical pod's eviction"),
         pytest.param(7603, id="a planned shutdown in standby has evicted a pod with a volume"),
+        pytest.param(64_004_651, id="a volume is unmounted just before a drain begins"),
+        pytest.param(64_001_836, id="a pod with a volume ends unseen"),
+        pytest.param(64_000_155, id="a reboot takes over from one in place, and has to queue"),
     ],
 )
 def test_the_promises_hold_with_volumes_when(seed):

@@ -44,6 +44,9 @@ def a_volume_is_unmounted_before_the_next_step(evidence):
 def _excuse(evidence, tenant, since, until):
     if tenant.unmount_raises:
         return "the unmount failed"
+    is_hidden = not evidence.scenario.processes_visible
+    if is_hidden and faults.runtime_fails(evidence, tenant, since, until):
+        return "only the runtime could show that the pod had ended, and it failed"
     if faults.overlap(faults.freezes(evidence), since, until):
         return "the agent was frozen in the pod's turn"
     return faults.shut_down_by_kubelet(evidence, tenant.pod.name)

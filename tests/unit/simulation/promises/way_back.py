@@ -49,6 +49,9 @@ def _left_to_kubelet(evidence):
 
 def _wants_the_cordon_until(evidence, each):
     request, gave_up_at = each.request, standing.gave_up_at(evidence, each.since)
+    if request.is_planned_reboot:  # one that has to make way waits with no cordon
+        told = (e for e in evidence.entries(Kind.WAITING) if "Putting the node back" in e["event"])
+        gave_up_at = min([gave_up_at, *(e["at"] for e in told if e["at"] >= each.since)])
     if _left_to_kubelet(evidence):
         # The shutdown is the kubelet's, so to the agent it is only a stop of its unit.
         each = replace(each, until=min(each.until, evidence.first("systemd stops")))
