@@ -41,15 +41,18 @@ class Cluster:
         self._client = client
         self._dry_run = dry_run
         self._elsewhere = Elsewhere(client)
+        self.volumes_last_in_use: set[str] = set()
         # Events and removals take half the connections at most, so that no eviction queues for one.
         self._bookkeeping = asyncio.Semaphore(IN_FLIGHT // 2)
 
     async def node(self) -> Json:
         node: Json = await self._client.request("GET", await self._node_path())
+        self.volumes_last_in_use = set(node.get("status", {}).get("volumesInUse") or [])
         return node
 
     async def volumes_in_use(self) -> set[str]:
-        return set((await self.node()).get("status", {}).get("volumesInUse") or [])
+        await self.node()
+        return self.volumes_last_in_use
 
     async def renew_lease(self) -> None:
         """Renew the node's Lease in the place of a kubelet that is frozen or stopped."""

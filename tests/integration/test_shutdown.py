@@ -86,6 +86,23 @@ async def test_an_eviction_names_the_pods_uid_and_its_final_grace(node):
     assert node.cluster.requests("patch nodes")[0].at < eviction.at
 
 
+async def test_the_kubelet_runs_until_it_has_released_the_volume_of_a_pod_that_has_left(node):
+    async def show_in_use(*volumes):
+        status = {"status": {"volumesInUse": ["kubernetes.io/iscsi/another", *volumes]}}
+        await node.cluster.request("PATCH", f"{node.cluster.node_path}/status", status)
+
+    await node.run(pods.bare("bare"))
+    await show_in_use("kubernetes.io/csi/disks^gone")
+    await node.protect()
+    reads = len(node.cluster.requests("get nodes"))
+    await node.logind.announce()
+    await until("it to ask again", lambda: len(node.cluster.requests("get nodes")) > reads + 4)
+    assert node.kubelet.running
+    await show_in_use()
+    await node.released()
+    assert (node.kubelet.running, node.journal.said("volume-stuck")) == (False, [])
+
+
 async def test_a_shutdown_that_bypasses_logind_gets_the_same_drain(node):
     """kubernetes#124039"""
     containers = await node.run_all(pods.mixed())

@@ -15,7 +15,7 @@ from agent.core.pods import CSI_VOLUME, Pod
 from agent.core.text import some_of
 from agent.drain.context import Drain, PodTermination
 from agent.system.events import Kind, log
-from agent.system.waiting import now, result_by, until_deadline
+from agent.system.waiting import now, until_deadline
 
 KUBELET_REPORTS = 15.0  # a healthy kubelet updates the Node every 10 s
 _MOUNT_POLL = 0.1
@@ -102,7 +102,7 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
         return {volume for entry in entries for volume in entry.volumes} - shared
 
     with contextlib.suppress(ApiError):
-        volumes = volumes_of(evicted) | await _volumes_of_no_pod(drain, brief)
+        volumes = volumes_of(evicted) | _volumes_of_no_pod(drain)
         if await _unreported(drain, evicted, volumes, brief):
             await _unreported(drain, dependable, volumes_of(dependable), until)
             if missing := await _unreported(drain, evicted, volumes, now()):
@@ -112,9 +112,10 @@ async def wait_for_kubelet_reports(drain: Drain, pending: Sequence[Step], until:
                 )
 
 
-async def _volumes_of_no_pod(drain: Drain, until: float) -> set[str]:
+def _volumes_of_no_pod(drain: Drain) -> set[str]:
     """Those of pods that left just before this drain, as with `kubectl drain` and a reboot."""
-    if not (drain.settings.evict and drain.ports.watch.live and now() < until):
+    in_use = {v for v in drain.ports.cluster.volumes_last_in_use if v.startswith(CSI_VOLUME)}
+    if not (in_use and drain.settings.evict and drain.ports.watch.live):
         return set()
     known = {volume for entry in drain.record.pods.values() for volume in entry.volumes}
     for pod in (pod for pod in drain.ports.watch.pods.values() if pod.persistent):
@@ -122,8 +123,7 @@ async def _volumes_of_no_pod(drain: Drain, until: float) -> set[str]:
         if not (names or status.ready or status.terminating or status.finished):
             return set()  # it may be starting, and nothing shows yet which volumes are its own
         known.update(names)
-    in_use = await result_by(until, drain.api.call(drain.ports.cluster.volumes_in_use))
-    return {name for name in in_use or () if name.startswith(CSI_VOLUME)} - known
+    return in_use - known
 
 
 async def _unreported(

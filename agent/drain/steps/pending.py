@@ -78,12 +78,9 @@ class PendingSteps:
                 late = not step.critical and all(pod.uid in self._late for pod in pods)
                 used = late or len(pods) < len(step.pods) or self._has_run(step)
                 in_place.append(replace(step, pods=pods, guarantee=self._guarantee(step, used)))
-        if self._is_resumed(in_place):
-            # A restarted agent may know less of a pod, and so plan it for a later step.
-            begun = self._in_grace()
-            strays = (pod for step in in_place[1:] for pod in step.pods if pod.local_uid in begun)
-            in_place[0] = replace(in_place[0], pods=(*in_place[0].pods, *strays))
-        return evicting + in_place
+        return evicting + (
+            self._resumed_first(in_place) if self._is_resumed(in_place) else in_place
+        )
 
     def evicting_steps(self) -> list[Step]:
         drain = self._drain
@@ -120,6 +117,18 @@ class PendingSteps:
         ]
         self._checked_mounts |= {entry.uid for entry in entries}
         await asyncio.gather(*(unmount_unlisted(drain, entry, until) for entry in entries))
+
+    def _resumed_first(self, steps: list[Step]) -> list[Step]:
+        """A restarted agent may know less of the pods, and so group them differently."""
+        record, begun, (first, *later) = self._drain.record, self._in_grace(), steps
+        strays = tuple(pod for step in later for pod in step.pods if pod.local_uid in begun)
+        own = first.pods
+        if record.steps and not record.steps[-1].title.startswith(first.title):
+            own = tuple(pod for pod in first.pods if pod.local_uid in record.pods)
+            if others := tuple(pod for pod in first.pods if pod.local_uid not in record.pods):
+                guarantee = self._guarantee(first, used=True)
+                later.insert(0, replace(first, pods=others, guarantee=guarantee))
+        return [replace(first, pods=own + strays), *later]
 
     def _add_late_pods(self) -> None:
         """A late pod may be a replacement that got past the cordon: evicting it would loop."""
@@ -293,7 +302,8 @@ def _open_step(drain: Drain, step: Step) -> int:
     # A restarted agent goes on with the step that was open.
     still_open = steps[-1] if steps and steps[-1].ended_at is None else None
     entries = [drain.record.pods.get(pod.local_uid) for pod in step.pods]
-    if still_open and all(e and e.in_place_at and e.step == len(steps) - 1 for e in entries):
+    own = [entry for entry in entries if entry and entry.step == len(steps) - 1]
+    if still_open and len(own) == len(entries) and any(entry.in_place_at for entry in own):
         return len(steps) - 1  # though it may know less of the pods, and give it another title
     title, taken = step.title, {entry.title for entry in steps if entry is not still_open}
     if title in taken:

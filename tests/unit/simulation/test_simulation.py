@@ -141,6 +141,7 @@ def test_the_promises_hold_when(seed):
         pytest.param(7603, id="a planned shutdown in standby has evicted a pod with a volume"),
         pytest.param(64_004_651, id="a volume is unmounted just before a drain begins"),
         pytest.param(64_001_836, id="a pod with a volume ends unseen"),
+        pytest.param(64_007_688, id="a restarted agent with no list finds later pods in its step"),
         pytest.param(64_000_155, id="a reboot takes over from one in place, and has to queue"),
     ],
 )
