@@ -26,6 +26,8 @@ EXCLUSION_MARK = "nodegrace.io/excluded-from-load-balancers"
 _MARKS = {CORDON_MARK, EXCLUSION_MARK, STAY_MARK}
 _CONFLICT = 409
 _TRIES = 5
+# With a version among them, the API server does not try these preconditions again.
+_NO_POD = {"uid": "00000000-0000-0000-0000-000000000000", "resourceVersion": "1"}
 _SURVEYED = 32  # Services in each namespace
 _SERVICE_PAGE = "500"  # a shutdown waits for the whole list
 _GIVE_WAY = 0.02  # so that the first eviction, and not this, gets the connection that is open
@@ -174,13 +176,21 @@ class Cluster:
         """Raises as `evict` would, and changes nothing."""
         await Cluster(self._client, dry_run=True).evict(pod, pod.grace or 1)
 
+    async def ask_webhooks(self, pod: Pod) -> None:
+        """Send an eviction that webhooks take for real, and that can delete no pod."""
+        with suppress_status(_CONFLICT):
+            await self._evict(pod, {"preconditions": _NO_POD})
+
     async def evict(self, pod: Pod, grace: int) -> None:
         """Raises EvictionRefusedError if a budget or a webhook forbids it."""
+        await self._evict(pod, self._delete_options(pod, grace))
+
+    async def _evict(self, pod: Pod, options: Json) -> None:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": self._delete_options(pod, grace),
+            "deleteOptions": options,
         }
         try:
             await self._write("POST", f"{_pod_path(pod)}/eviction", eviction)

@@ -210,3 +210,20 @@ async def test_a_webhook_whose_operator_restarts_the_pod(site, home, spec):
         operate(site, lambda: noticed, lambda: site.api.delete(pod))
         assert await order_of_leaving(home, home.reboot()) == ["broker", "bystander"]
     await until("the broker", lambda: spare.ready_pods("broker"))
+
+
+async def test_a_webhook_that_relents_after_the_dry_run_ends_no_work(site, home):
+    site.run_job("batch", 600)
+    await ready(site, 2)
+    asked = []
+
+    def judge(name, is_real):
+        asked.extend([name] * bool(is_real))
+        return bool(is_real)
+
+    async with eviction_webhook(site, judge):
+        home.reboot()
+        await until("a second real eviction", lambda: len(asked) > 1, every=0.2)
+    pod = site.api.get(f"/api/v1/namespaces/{site.namespace}/pods/{asked[0]}")
+    assert (asked[0].startswith("batch-"), "deletionTimestamp" in pod["metadata"]) == (True, False)
+    assert "DisruptionTarget" not in [each["type"] for each in pod["status"]["conditions"]]

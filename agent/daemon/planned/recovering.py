@@ -22,7 +22,7 @@ from agent.core.turn_state import (
     SlotFreed,
     TurnOutcome,
 )
-from agent.core.workloads import LONGEST_WAIT, unconfirmed
+from agent.core.workloads import unconfirmed
 from agent.daemon.parts import Parts
 from agent.daemon.planned.context import TurnContext
 from agent.daemon.planned.recovery import (
@@ -184,7 +184,9 @@ class Recoverer:
             return
         # This node says so itself if it is late. The others speak only if it falls silent.
         trial = turn.settings.trial_timeout if turn.trial.is_on_trial else 0
-        most = turn.job.boot_timeout + self._soak + LONGEST_WAIT + trial + turn.step_timeout
+        unseen = max((w.wait for w in turn.baseline.workloads if not w.is_seen), default=0)
+        most = turn.job.boot_timeout + CORDON_PATIENCE + unseen + self._soak + trial
+        most += turn.step_timeout
         stage, within = Stage.RECOVERING, int(most) if is_timed else 0
         if (drain := turn.coordinator.active) and drain.shutting_down:
             stage, within = Stage.DOWN, int(turn.job.boot_timeout) if is_timed else 0

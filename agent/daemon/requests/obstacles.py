@@ -22,7 +22,6 @@ from agent.kube.cluster import Cluster
 
 _IN_PLACE = "If this is the cluster's only Node, reboot with --in-place."
 _MAYBE_GONE = (403, 404, 409)  # a node is told 403 about a pod that no longer exists
-_USUAL_GRACE = 30
 
 Refused = tuple[Pod, EvictionRefusedError]
 
@@ -62,7 +61,7 @@ class Obstacles:
         refused = await self._refusals.of(cluster, pods) if self._evicts else []
         if for_real:
             denied = [pod for pod, error in refused if pod.let_go and not error.by_budget]
-            await _evict(cluster, denied)
+            await _ask_webhooks(cluster, denied)
         refused = [each for each in refused if not (each[1].by_budget and each[0].uid in to_move)]
         excess = await self.excess(cluster, pods)
         named = {obstacle.subject for obstacle in excess}
@@ -126,12 +125,11 @@ def held_pods(pods: Collection[Pod]) -> list[Obstacle]:
 async def ask_for_real(cluster: Cluster, pods: Collection[Pod]) -> None:
     """Send a real eviction for each run-once or held pod whose dry run a webhook denies.
 
-    Such a webhook's operator moves the pod only on seeing a real one. Once the dry run passes, a
-    real one would end the pod's work, so none is sent. Raises ApiError.
+    Such a webhook's operator moves the pod only on seeing a real one. Raises ApiError.
     """
     waited_for = [pod for pod in pods if pod.held or not (pod.restarts or pod.let_go)]
     refused = await _refused(cluster, [*filter(counts_for_budgets, waited_for)])
-    await _evict(cluster, [pod for pod, error in refused.values() if not error.by_budget])
+    await _ask_webhooks(cluster, [pod for pod, error in refused.values() if not error.by_budget])
 
 
 async def budgets_for(cluster: Cluster, pods: Iterable[Pod]) -> list[Budget]:
@@ -173,10 +171,10 @@ async def _refused(cluster: Cluster, pods: Collection[Pod]) -> dict[str, Refused
     return refused
 
 
-async def _evict(cluster: Cluster, pods: Iterable[Pod]) -> None:
+async def _ask_webhooks(cluster: Cluster, pods: Iterable[Pod]) -> None:
     async def ask(pod: Pod) -> None:
         with contextlib.suppress(EvictionRefusedError), suppress_status(*_MAYBE_GONE):
-            await cluster.evict(pod, pod.grace or _USUAL_GRACE)
+            await cluster.ask_webhooks(pod)
 
     await asyncio.gather(*map(ask, pods))
 

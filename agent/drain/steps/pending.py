@@ -206,7 +206,10 @@ class PendingSteps:
     async def _unmount_before_next_step(self) -> None:
         if self._drain.kubelet_is_working or self._is_resumed(steps := self.steps()):
             return  # a step that is resumed has signals to send, so it does this meanwhile
-        until = min(self.slack_until(steps), now() + LONG_FLOOR * self.plan.scale)
+        until, last = self.slack_until(steps), self._drain.record.steps[-1:]
+        if last and last[0].window:  # their own step is still open, and has time of its own
+            until = max(until, last[0].window.unmount_by(now()))
+        until = min(until, now() + LONG_FLOOR * self.plan.scale)
         await self.unmount_unlisted(max(until, now() + _BRIEF_LOOK))
 
     async def _reopen_restarted(self) -> None:

@@ -36,7 +36,7 @@ class Cluster:
         self.workloads, self.machines = Workloads(self), []
         self.machines += [Machine(node, self, folder) for node in plan.nodes]
         self.administrator = Administrator(self)
-        self._news_at = 0
+        self._news_at, self._stopped_at = 0, NEVER
 
     @property
     def broken(self):
@@ -76,6 +76,10 @@ class Cluster:
         said = [m.published for m in self.machines if m.is_on and m.api.is_registered]
         is_idle = all(each and each.phase == "idle" for each in said)
         progress = self.administrator.progress() if self.plan.roll and is_idle else None
+        # The plugin sees a stall or an expiry a moment before an agent has told of it.
+        if progress and progress.state == "stopped" and self._stopped_at == NEVER:
+            self._stopped_at = now()
+            return False
         is_due = any(
             now() < m.well_at < NEVER or now() < m.broke_at + 20 < NEVER for m in self.machines
         )

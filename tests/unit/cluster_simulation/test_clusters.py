@@ -74,6 +74,14 @@ def test_a_node_that_is_switched_off_as_it_recovers_has_only_the_time_for_a_boot
     assert cluster.broken == {}
 
 
+def test_a_node_that_loses_its_power_in_its_soak_is_reported_soon_after_its_own_time():
+    nodes = NodePlan("node0", boots_in=3, fails_at=32), NodePlan("node1", hook_until=15)
+    cluster = play(ClusterPlan(nodes, is_calm=False, roll=RollPlan()))
+    assert moment_of("node0 uncordon", cluster) < 32
+    assert moment_of("node1 run roll-stopped", cluster) < 32 + BOOT_TIMEOUT + 130
+    assert cluster.broken == {}
+
+
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():
     nodes = NodePlan("node0", boots_in=30), NodePlan("node1", hook_until=20)
     booted_at = moment_of("node0 boot", play(ClusterPlan(nodes, roll=RollPlan())))

@@ -64,7 +64,7 @@ class Cluster:
         if pod.name in self.denied:
             raise EvictionRefusedError("migrating", by_budget=False, source="a webhook")
 
-    async def evict(self, pod, _grace):
+    async def ask_webhooks(self, pod):
         self.asked.append(pod.name)
         await self.try_eviction(pod)
 

@@ -227,6 +227,8 @@ class Api:
 
     def _evict(self, name, options):
         self._admit_eviction(self.world.tenants[name], "dry run" * ("dryRun" in options))
+        if options["preconditions"]["uid"] != self.pods[name].uid:
+            raise ApiRefusedError(409, "the UID in the precondition does not match")
         if "dryRun" not in options:
             self._delete(name, options["gracePeriodSeconds"], "evicted")
 
