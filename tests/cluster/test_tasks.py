@@ -251,7 +251,7 @@ async def test_a_shutdown_before_roots_task_has_run_is_no_success(site):
     [node, _] = await workers(site, "node", "other")
     node.close_gate()
     command = node.agent.begin("task", "patch", "--reboot=never")
-    await node.publishes(phase="queued")
+    await node.agent.shows("the hook gate")
     site.deploy("DaemonSet", "logs", service=None)
     await site.has_ready(2)
     await node.switch_off()

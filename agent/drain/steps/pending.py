@@ -122,12 +122,10 @@ class PendingSteps:
         """A restarted agent may know less of the pods, and so group them differently."""
         record, begun, (first, *later) = self._drain.record, self._in_grace(), steps
         strays = tuple(pod for step in later for pod in step.pods if pod.local_uid in begun)
-        own = first.pods
-        if record.steps and not record.steps[-1].title.startswith(first.title):
-            own = tuple(pod for pod in first.pods if pod.local_uid in record.pods)
-            if others := tuple(pod for pod in first.pods if pod.local_uid not in record.pods):
-                guarantee = self._guarantee(first, used=True)
-                later.insert(0, replace(first, pods=others, guarantee=guarantee))
+        own = tuple(pod for pod in first.pods if pod.local_uid in record.pods)
+        if others := tuple(pod for pod in first.pods if pod.local_uid not in record.pods):
+            guarantee = self._guarantee(first, used=True)
+            later.insert(0, replace(first, pods=others, guarantee=guarantee))
         return [replace(first, pods=own + strays), *later]
 
     def _add_late_pods(self) -> None:
@@ -253,10 +251,14 @@ def running_step(
     if own.ended_at is None:
         own.window = window
         drain.save()
-    yield [
+    tasks = [
         PodTermination(drain, step, window, pod, entry_for(drain, step, index, window, pod))
         for pod in step.pods
     ]
+    if not drain.kubelet_is_working:
+        for task in tasks:
+            task.save()  # so that a restarted agent can tell the step's pods from later ones
+    yield tasks
     if own.ended_at is None:
         own.ended_at, own.window = now(), None
         took = own.ended_at - opened_at
