@@ -172,6 +172,7 @@ class TurnRunner:
         last = self._coordinator.last_state
         # If it went for this roll, it has lost both its turn and its slot, and still owes that.
         slot = Slot() if last and last.intent.roll == job.roll else None
+        self._slot.may_have_lease |= bool(slot)
         state = Recovering(slot, baseline, TurnOutcome.REBOOTED)
         self._take_up(Turn(job, state, self._host.boot_id), is_new=True)
 
@@ -179,6 +180,7 @@ class TurnRunner:
         """Work a lost turn out from the node's part in a roll, which has an outcome already."""
         last, boot_id = self._coordinator.last_state, self._host.boot_id
         if not self.turn and (turn := turn_of_part(part, last, boot_id)):
+            self._slot.may_have_lease = True
             self._take_up(turn, is_new=False)
 
     async def take_at_once(self, job: Job) -> bool:

@@ -160,7 +160,7 @@ def test_an_agent_that_restarts_while_the_lock_is_deleted_still_waits_for_its_tu
 
 
 # Each of these loses a turn's file, and most lose the lock too.
-@pytest.mark.parametrize("seed", [7200254, 7200422, 7200547, 7200718, 7200848])
+@pytest.mark.parametrize("seed", [7200254, 7200422, 7200547, 7200718, 7200848, 8200349])
 def test_seeds_that_have_found_a_fault(seed):
     assert play(make_cluster(seed)).broken == {}
 
