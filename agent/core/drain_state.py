@@ -55,6 +55,8 @@ class DrainState:
     freeze_ends_at: float | None = None  # the kubelet's watchdog allows the freeze no longer
     # The pods that an earlier drain had begun to stop in place, and that the kubelet now runs.
     stopped_earlier: list[str] = field(default_factory=list)
+    # A drain that was called off may have evicted these pods, though no answer said so.
+    maybe_evicted: list[str] = field(default_factory=list)
 
     @property
     def stops_all_pods(self) -> bool:

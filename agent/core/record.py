@@ -78,6 +78,11 @@ class Record:
         state.shortened_limit, state.shortened_at = state.plan_limit * ratio, now
         state.available, state.spent = deadline_at - state.started_at, state.spent * ratio
 
+    def maybe_evicted(self) -> list[str]:
+        """The pods whose evictions may have landed, if this drain ended before it saw that."""
+        unended = (uid for uid, p in self.pods.items() if p.may_be_signalled and not p.ended_at)
+        return sorted({*self.state.maybe_evicted, *(unended if self.state.is_over else ())})
+
     def succeeded_by(self, state: DrainState) -> "Record":
         """The record of a drain that takes over from this one.
 

@@ -238,6 +238,9 @@ class DrainCoordinator:
         # The API server may not have heard yet of a `resume` that came just before.
         lifts = bool(self.last and self.last.state.lifts_stay_mark)
         record.state.lifts_stay_mark = lifts and not record.state.intent.stay_cordoned
+        if self.last and self.last.state.boot_id == self._host.boot_id:
+            pods = self._inventory.watch.pods
+            record.state.maybe_evicted = [uid for uid in self.last.maybe_evicted() if uid in pods]
         if earlier:
             self._way_back.kubelet(earlier).end_freeze()
             record = replace(earlier.succeeded_by(record.state), settings=record.settings)

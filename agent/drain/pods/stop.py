@@ -146,7 +146,8 @@ async def _signal_and_wait(task: PodTermination, container: Container, kill_at: 
                 await runtime.exited(container)
             await asyncio.sleep(_RETRY)
 
-    directly = not (entry.may_be_signalled or task.pod.own_stop_signal)
+    may_be_signalled = entry.may_be_signalled or entry.uid in task.drain.state.maybe_evicted
+    directly = not (may_be_signalled or task.pod.own_stop_signal)
     if container.id in entry.signalled or (directly and signal()):
         await _wait_or_kill(task, container, kill_at)
     else:
