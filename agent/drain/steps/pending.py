@@ -204,10 +204,9 @@ class PendingSteps:
     async def _unmount_before_next_step(self) -> None:
         if self._drain.kubelet_is_working or self._is_resumed(steps := self.steps()):
             return  # a step that is resumed has signals to send, so it does this meanwhile
-        until, last = self.slack_until(steps), self._drain.record.steps[-1:]
-        if last and last[0].window:  # their own step is still open, and has time of its own
-            until = max(until, last[0].window.unmount_by(now()))
-        until = min(until, now() + LONG_FLOOR * self.plan.scale)
+        until = min(self.slack_until(steps), now() + LONG_FLOOR * self.plan.scale)
+        if (taken := self._drain.record.steps) and (window := taken[-1].window):
+            until = max(until, window.unmount_by(now()))  # their own step is still open
         await self.unmount_unlisted(max(until, now() + _BRIEF_LOOK))
 
     async def _reopen_restarted(self) -> None:
@@ -285,7 +284,9 @@ def entry_for(drain: Drain, step: Step, index: int, window: Window, pod: Pod) ->
     if entry.ended_at is None:
         entry.step = index
         if entry.began_at is not None:
-            grace = min(entry.grace, grace + max(0, math.floor(window.opened_at - entry.began_at)))
+            had = max(0, window.opened_at - entry.began_at)
+            in_all = step.grace(pod, window.left + had)  # rounded once, and not in two parts
+            grace = min(entry.grace, max(grace + math.floor(had), in_all))
         if grace != entry.grace or not entry.limited_by:
             set_grace(drain, step, pod, entry, grace)
         window.charge_time(entry.grace)

@@ -141,6 +141,8 @@ def test_the_promises_hold_when(seed):
         pytest.param(7603, id="a planned shutdown in standby has evicted a pod with a volume"),
         pytest.param(64_004_651, id="a volume is unmounted just before a drain begins"),
         pytest.param(64_001_836, id="a pod with a volume ends unseen"),
+        pytest.param(67_018_602, id="a short shutdown joins a drain early in a grace"),
+        pytest.param(67_019_957, id="a crash in a short drain hides a pod with a slow volume"),
         pytest.param(67_009_986, id="an eviction lands unseen as its drain is called off"),
         pytest.param(66_001_800, id="a plan with no list adds a pod to the step that is open"),
         pytest.param(65_001_303, id="a webhook relents between a dry run and the real request"),
