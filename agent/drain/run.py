@@ -133,9 +133,7 @@ class _Phases:
             log.warning("The time ran out before the last step ended", kind=Kind.DEGRADED)
         await account_for_every_pod(drain, self._pending, out_of_time=self._out_of_time)
         note_uncovered(drain, self._pending.pods)
-        # With no list of pods from anywhere, an empty record does not show an empty node.
-        listed = drain.ports.watch.live or self._pending.runtime_answered
-        blind = state.stops_all_pods and not (record.pods or listed)
+        blind = state.stops_all_pods and self._pending.is_blind
         # A planned reboot leaves these hooks to the drain of its shutdown.
         if not (state.post_hooks_started or state.policy.then is Then.ASK_LOGIND):
             state.post_hooks_started = True

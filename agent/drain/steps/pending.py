@@ -19,7 +19,7 @@ from agent.drain.pods.release import unmount_unlisted
 from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 
-_BRIEF_LOOK, _GLANCE = 0.25, 0.02
+_LOOK_IN_A_GRACE, _BRIEF_LOOK, _GLANCE = 1.0, 0.25, 0.02
 
 
 class PendingSteps:
@@ -34,12 +34,17 @@ class PendingSteps:
         self._late: set[str] = set()
         self._checked_stopped: set[str] = set()
         self._checked_mounts: set[str] = set()
-        self.runtime_answered = self._runtime_failed = False
+        self._runtime_answered = self._runtime_failed = False
         self._make_plan()
 
     @property
     def timetable(self) -> Timetable:
         return Timetable(self._drain.state, self.plan)
+
+    @property
+    def is_blind(self) -> bool:
+        """With no list of pods from anywhere, nothing shows that none is left on the node."""
+        return not (self._drain.ports.watch.live or self._from_api or self._runtime_answered)
 
     def admit_arrivals(self) -> None:
         """Pods that came before the cordon are not late, and can be evicted like any other."""
@@ -60,8 +65,11 @@ class PendingSteps:
             return  # a restarted agent has signals to send, and knows of all their pods
         # With a fresh list, nothing should delay the first step.
         if drain.record.steps or not (watch.live and self.plan.steps):
-            if not await until_deadline(self._runtime_due_at(), self._ask_runtime()):
+            due_at = min(self._runtime_due_at(), now() + _LOOK_IN_A_GRACE if begun else math.inf)
+            if not await until_deadline(due_at, self._ask_runtime()):
                 self._runtime_failed = True
+            if self._runtime_failed:
+                self._recall_pods()
             await self._reopen_restarted()
             self._add_late_pods()  # the API server may have come back meanwhile
             await self._unmount_before_next_step()
@@ -196,9 +204,18 @@ class PendingSteps:
             message = f"Pods that only the runtime knows of will be missed: {error}"
             self._drain.runtime_warning.report(message)
             return
-        self.runtime_answered = True
+        self._runtime_answered = True
         if found:
             self._from_runtime |= {pod.local_uid: pod for pod in found}
+            self._make_plan()
+
+    def _recall_pods(self) -> None:
+        """With no list from anywhere, the record still shows the pods that were being stopped."""
+        drain, listed = self._drain, {pod.local_uid for pod in self.pods}
+        if unlisted := [drain.record.pods[uid] for uid in sorted(self._in_grace() - listed)]:
+            for entry in unlisted:
+                pod = replace(drain.pod_of(entry), grace=entry.grace, persistent=True)
+                self._from_runtime[entry.uid] = pod
             self._make_plan()
 
     async def _unmount_before_next_step(self) -> None:

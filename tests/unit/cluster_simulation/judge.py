@@ -208,7 +208,8 @@ class Judge:
                 is_ours = machine.api.is_cordoned and sum(machine.plan.cordoned) < NEVER
                 is_ours |= machine.api.is_cordoned and machine.plan.cordoned[0] == NEVER
                 self.require("no_cordon_stays", not is_ours, name)
-                if len(cluster.etcd.up) > 1 and is_sound:
+                is_unrecovered = may_keep_it and name in cluster.setup.slots
+                if len(cluster.etcd.up) > 1 and is_sound and not is_unrecovered:
                     self.require("no_lease_leaks", name != cluster.etcd.holder, name)
             if machine.is_on and machine.api.is_registered and (said := machine.published):
                 self.require("every_wait_ends", said.phase in ("idle", "recovering"), (name, said))

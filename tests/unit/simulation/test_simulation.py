@@ -141,6 +141,7 @@ def test_the_promises_hold_when(seed):
         pytest.param(7603, id="a planned shutdown in standby has evicted a pod with a volume"),
         pytest.param(64_004_651, id="a volume is unmounted just before a drain begins"),
         pytest.param(64_001_836, id="a pod with a volume ends unseen"),
+        pytest.param(68_005_661, id="after a crash, only the record shows the pods in a grace"),
         pytest.param(67_018_602, id="a short shutdown joins a drain early in a grace"),
         pytest.param(67_019_957, id="a crash in a short drain hides a pod with a slow volume"),
         pytest.param(67_009_986, id="an eviction lands unseen as its drain is called off"),
@@ -154,6 +155,13 @@ def test_the_promises_hold_when(seed):
 def test_the_promises_hold_with_volumes_when(seed):
     evidence = play(make_scenario(seed))
     assert not broken(evidence), str(evidence)
+
+
+def test_a_restarted_agent_with_no_list_ends_the_graces_on_record_and_claims_no_success():
+    evidence = play(make_scenario(68_005_661))
+    pods = evidence.drained.reported_pods
+    assert (pods["pod8"]["outcome"], "store" in pods) == ("exited", False), evidence
+    assert evidence.drained.report["result"] == "interrupted"
 
 
 def test_every_check_is_judged():
