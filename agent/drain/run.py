@@ -27,7 +27,8 @@ from agent.drain.replacements.freezing import freeze_for_step
 from agent.drain.replacements.siblings import in_rounds, wait_for_siblings
 from agent.drain.steps.accounting import account_for_arrivals, account_for_every_pod
 from agent.drain.steps.last_calls import finish_before_freeze, finish_before_step
-from agent.drain.steps.pending import PendingSteps, running_step
+from agent.drain.steps.pending import PendingSteps
+from agent.drain.steps.running import running_step
 from agent.system.events import Kind, log
 from agent.system.waiting import first_done, now, until_deadline
 

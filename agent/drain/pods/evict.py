@@ -22,7 +22,7 @@ from agent.drain.replacements.waiting import (
     record_wait,
 )
 from agent.drain.replacements.withdrawing import leave_services
-from agent.drain.steps.pending import set_grace
+from agent.drain.steps.running import set_grace
 from agent.system.events import Kind
 from agent.system.waiting import first_done, now, sleep_until, until_deadline
 

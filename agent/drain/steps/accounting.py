@@ -10,7 +10,8 @@ from agent.core.text import count, some_of
 from agent.core.timetable import Window
 from agent.drain.context import Drain
 from agent.drain.pods.termination import give_up
-from agent.drain.steps.pending import PendingSteps, entry_for
+from agent.drain.steps.pending import PendingSteps
+from agent.drain.steps.running import entry_for
 from agent.system.events import Kind, log
 from agent.system.waiting import now, until_deadline
 

@@ -109,7 +109,7 @@ FAULTS = [
     Fault(
         "the_report_is_well_formed",
         "steps share a title",
-        *then("agent.drain.steps.pending._open_step", _give_every_step_one_title),
+        *then("agent.drain.steps.running._open_step", _give_every_step_one_title),
         shutdown,
     ),
     Fault(
