@@ -86,11 +86,13 @@ def turn_of_request(request: DrainState, stored: Turn | None) -> Turn:
 
 def turn_of_slot(slot: Slot, last: DrainState | None, boot_id: str) -> Turn:
     """The turn for a slot that no stored turn accounts for. It is kept until the node is well."""
-    outcome = TurnOutcome.CALLED_OFF if slot.boot_id == boot_id else TurnOutcome.REBOOTED
-    state = Recovering(slot, baseline_of_boot(slot.boot_id, last), outcome)
-    is_for_a_roll = slot.roll and outcome is TurnOutcome.REBOOTED
-    job = Job(Origin.ROLL, order=slot.roll) if is_for_a_roll else Job(Origin.ROOT)
-    return Turn(job, state, boot_id)
+    before = baseline_of_boot(slot.boot_id, last)
+    job = Job(Origin.ROLL, order=slot.roll) if slot.roll else Job(Origin.ROOT)
+    if slot.boot_id != boot_id:
+        return Turn(job, Recovering(slot, before, TurnOutcome.REBOOTED), boot_id)
+    if last and last.boot_id == boot_id and last.shutting_down and not last.is_over:
+        return Turn(job, Down(slot, before), boot_id)
+    return Turn(Job(Origin.ROOT), Recovering(slot, before, TurnOutcome.CALLED_OFF), boot_id)
 
 
 def turn_of_lease(last: DrainState | None, boot_id: str) -> Turn | None:

@@ -304,8 +304,20 @@ class RollFollower:
         if turn and turn.job.roll == roll and not isinstance(turn.state, Ended):
             self._runner.call_off(outcome, reason)
         elif part.roll == roll and not part.outcome:
+            if recovering := self._recovery_since_the_start(roll):
+                if not recovering.failure:
+                    return  # nothing can be said of it yet
+                outcome, reason = TurnOutcome.NOT_RECOVERED, recovering.failure
             ended = Part(roll, outcome, reason, ended=int(self._time))
             self._memory.change(replace(self._memory.now, part=ended))
+
+    def _recovery_since_the_start(self, roll_id: str) -> Recovering | None:
+        """That of another turn, whose reboot counts for this roll."""
+        roll, turn = self._shared.orders.roll, self._runner.turn
+        is_of_reboots = roll and roll.id == roll_id and not roll.terms.task
+        place = roll.place_of(self._name) if roll and is_of_reboots else None
+        has_rebooted = place and place.boot_id != self._parts.host.boot_id
+        return turn.state if has_rebooted and turn and isinstance(turn.state, Recovering) else None
 
     def _what_blocks_it(self) -> str:
         found = [each for each in self._runner.waiting_for if each.kind not in (ORDER, "roll")]

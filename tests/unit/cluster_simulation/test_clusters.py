@@ -82,6 +82,14 @@ def test_a_node_that_loses_its_power_in_its_soak_is_reported_soon_after_its_own_
     assert cluster.broken == {}
 
 
+def test_a_node_that_root_has_rebooted_is_not_called_blocked_while_it_recovers():
+    broken = NodePlan("node0", asks_at=9, boots_in=3, network_ready_in=NEVER)
+    nodes, roll = (broken, NodePlan("node1")), RollPlan(expires=50)
+    cluster = play(ClusterPlan(nodes, is_calm=False, roll=roll))
+    said = [(m.boots, m.published.phase, m.published.roll_outcome) for m in cluster.machines]
+    assert said == [(1, "recovering", ""), (0, "idle", "blocked")]
+
+
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():
     nodes = NodePlan("node0", boots_in=30), NodePlan("node1", hook_until=20)
     booted_at = moment_of("node0 boot", play(ClusterPlan(nodes, roll=RollPlan())))
@@ -160,7 +168,7 @@ def test_an_agent_that_restarts_while_the_lock_is_deleted_still_waits_for_its_tu
 
 
 # Each of these loses a turn's file, and most lose the lock too.
-@pytest.mark.parametrize("seed", [7200254, 7200422, 7200547, 7200718, 7200848, 8200349])
+@pytest.mark.parametrize("seed", [7200254, 7200422, 7200547, 7200718, 7200848, 8200349, 8400551])
 def test_seeds_that_have_found_a_fault(seed):
     assert play(make_cluster(seed)).broken == {}
 
