@@ -50,6 +50,7 @@ class Recoverer:
         self._recovery: Recovery | None = None
         self._relapses = Relapses(turn.parts.inventory, turn.baseline, turn.settings)
         self._due_at = now() + turn.job.boot_timeout
+        self._has_been_well, self._arrivals_due_at = False, dict[Obstacle, float]()
         self._look_for_lock_at, self._delays = now() + 1, growing_delays(1, 60)
         turn.shared.was_freed_by_hand = False  # only what a person says from now on counts
 
@@ -166,9 +167,20 @@ class Recoverer:
         if turn.is_unrecovered and self._recovery and (relapse := self._relapses.look()):
             return relapse
         lasting = [each for each in missing if each.kind not in ENDS_BY_ITSELF and each != _CORDON]
-        if lasting and now() > self._due_at:
-            return f"it has waited {duration(turn.job.boot_timeout)} for {summarise(lasting)}"
+        self._note_arrivals(lasting)
+        self._has_been_well |= bool(self._recovery and not lasting)
+        late = [e for e in lasting if now() > max(self._due_at, self._arrivals_due_at.get(e, 0))]
+        if late:
+            return f"it has waited {duration(turn.job.boot_timeout)} for {summarise(late)}"
         return ""
+
+    def _note_arrivals(self, lasting: list[Obstacle]) -> None:
+        """Another holder's evictions can send a pod here, which needs time of its own to start."""
+        turn, lock = self._turn, self._turn.shared.lock
+        has_rivals = lock and lock.holders.keys() - {turn.name}
+        if has_rivals and self._has_been_well and now() < self._due_at:
+            for obstacle in (each for each in lasting if each.kind == "node"):
+                self._arrivals_due_at.setdefault(obstacle, now() + turn.job.boot_timeout)
 
     def _show(self, missing: list[Obstacle]) -> None:
         if missing != self._turn.recovering_from:

@@ -117,8 +117,10 @@ class Relapses:
             p for p in watch.pods.values() if p.keeps_running and serves_the_node(p, self._settings)
         ]
         for pod in own:
-            if pod.status.ready or (pod.uid in self._ready_at and not watch.live):
+            if pod.status.ready:
                 self._ready_at[pod.uid] = now()
+        if not watch.live:
+            return ""  # it may be ready again by now
         unready = [p for p in own if now() > self._ready_at.get(p.uid, math.inf) + BROKEN_AFTER]
         broken = self._before.got_worse(unready)
         return f"pod {broken[0].ref} was ready after the boot, and has broken" if broken else ""

@@ -223,7 +223,7 @@ FAULTS = {
         "agent.core.baseline.Baseline.with_news",
         lambda _, newer: newer,
         _in_a_roll(lambda plan: plan.roll.again_at < NEVER and _dead_network(plan)),
-        **{f"{PLANNED}.recovering.WATCHED_FOR": 0},
+        **{f"{PLANNED}.{module}.WATCHED_FOR": 0 for module in ("recovering", "baselines")},
     ),
     "nobody notices a node that is not back": fault(
         "an_unrecovered_node_stops_it somebody_is_told every_roll_ends",

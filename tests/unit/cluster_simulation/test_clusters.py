@@ -90,6 +90,14 @@ def test_a_node_that_root_has_rebooted_is_not_called_blocked_while_it_recovers()
     assert said == [(1, "recovering", ""), (0, "idle", "blocked")]
 
 
+def test_a_short_loss_of_the_api_server_does_not_put_off_the_news_of_a_broken_pod():
+    assert play(make_cluster(8_500_486)).broken == {}
+
+
+def test_a_pod_that_another_turn_sends_to_a_recovering_node_has_time_to_start():
+    assert play(make_cluster(257)).broken == {}
+
+
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():
     nodes = NodePlan("node0", boots_in=30), NodePlan("node1", hook_until=20)
     booted_at = moment_of("node0 boot", play(ClusterPlan(nodes, roll=RollPlan())))
