@@ -39,6 +39,7 @@ from agent.system.waiting import now
 ASK_EVERY = 5.0  # hooks and etcd, for as long as they object
 SET_UP_EVERY = 45.0
 WRITTEN_AGAIN_IN = 10.0
+SETS_START_IN = 120.0  # nobody watches the StatefulSets of a holder that has been deleted
 ENDED = Obstacle("roll", "its roll, which has ended")  # the turn is about to be called off
 ONLY_NODE = "This is the cluster's only Node, so its pods stop in place"
 CANNOT_SEE = (
@@ -60,6 +61,7 @@ class Survey:
         self.room = Room([], needs_this_node=False)
         self._sets: frozenset[str] = frozenset()
         self._room_lasts_while: object = None
+        self._deleted_at: dict[str, float] = {}  # when each holder was first seen to be
         self._objections: list[Obstacle] = []
         self._asked_at = self._set_up_read_at = -math.inf
         self._had_lock = self._has_looked_for_others = self._knows_its_workloads = False
@@ -199,8 +201,12 @@ class Survey:
         """The holders whose Nodes have been deleted. One in a roll has to stop that first."""
         roll = self._adapters().shared.orders.roll
         gone = {name: lock.holders[name] for name in self.others.deleted & lock.holders.keys()}
+        self._deleted_at = {name: self._deleted_at.get(name, now()) for name in gone}
         return {
-            n for n, slot in gone.items() if slot.is_overdue or not (roll and roll.has(n, slot))
+            name
+            for name, slot in gone.items()
+            if slot.is_overdue or not (roll and roll.has(name, slot))
+            if not slot.sets or now() > self._deleted_at[name] + SETS_START_IN
         }
 
     def _rivals(self, lock: RebootLock | None, slot: Slot | None) -> dict[str, Slot]:

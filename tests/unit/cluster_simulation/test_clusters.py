@@ -98,6 +98,10 @@ def test_a_pod_that_another_turn_sends_to_a_recovering_node_has_time_to_start():
     assert play(make_cluster(257)).broken == {}
 
 
+def test_the_statefulset_of_a_holder_that_is_deleted_gets_time_before_the_next_node_goes():
+    assert play(make_cluster(8_601_715)).broken == {}
+
+
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():
     nodes = NodePlan("node0", boots_in=30), NodePlan("node1", hook_until=20)
     booted_at = moment_of("node0 boot", play(ClusterPlan(nodes, roll=RollPlan())))
