@@ -53,10 +53,15 @@ class Judge:
         """No turn takes a member while another is out, if a turn or its budget could know that."""
         if not machine.is_in_a_turn or self._failed_at > -NEVER:
             return
-        out = [m.name for m in self._cluster.workloads.siblings(member) if not m.is_up]
-        out = [name for name in out if self._cluster.workloads.members[name].taken_by_turn]
+        out = (m for m in self._cluster.workloads.siblings(member) if not m.is_up)
+        out = [m.name for m in out if m.taken_by_turn and not self._has_left_no_trace(m.taken_from)]
         check = "no_budget_is_broken" if member.plan.has_budget else "no_set_loses_two"
         self.require(check, not out, f"{member.name} on {machine.name}, without {out}")
+
+    def _has_left_no_trace(self, machine):
+        """It is off, its Node has been deleted, and its slot has been erased."""
+        is_erased = machine.went_down_at < self._cluster.administrator.erased_at < now()
+        return is_erased and not (machine.is_on or machine.api.is_registered)
 
     def pod_is_touched(self, machine, what, pod):
         if pod.startswith("lone-") and what == "delete":

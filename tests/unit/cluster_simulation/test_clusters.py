@@ -1,6 +1,7 @@
 """The promises on random clusters, and that the seeds can catch a fault in each."""
 
 import contextlib
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -99,7 +100,7 @@ def test_a_pod_that_another_turn_sends_to_a_recovering_node_has_time_to_start():
 
 
 def test_the_statefulset_of_a_holder_that_is_deleted_gets_time_before_the_next_node_goes():
-    assert play(make_cluster(8_601_715)).broken == {}
+    assert play(replace(make_cluster(8_601_715), lock_erased=(NEVER, ""))).broken == {}
 
 
 def test_a_node_that_boots_while_the_lock_is_being_made_again_finds_it():

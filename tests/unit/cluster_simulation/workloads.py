@@ -19,6 +19,7 @@ class Member:
     is_up: bool = False  # the truth
     seems_up: bool = False  # to the API server
     taken_by_turn: bool = False  # why it is not up
+    taken_from: object = None  # the machine on which it last went down
     starts: int = 0
 
 
@@ -73,6 +74,7 @@ class Workloads:
 
     def _take_down(self, member, *, by_turn):
         member.taken_by_turn = by_turn if member.is_up else member.taken_by_turn and by_turn
+        member.taken_from = member.machine if member.is_up else member.taken_from
         member.is_up, member.starts = False, member.starts + 1
 
     def _schedule(self, member):
