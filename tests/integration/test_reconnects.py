@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import os
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,10 +23,15 @@ from tests.integration.harness.scratch import Scratch
 from tests.integration.harness.waiting import PATIENCE, cancel, until
 
 
+def open_files():
+    """By name, since an earlier test's files can still close while this one runs."""
+    with os.scandir("/proc/self/fd") as entries:
+        return {Path(each).resolve() for each in entries}
+
+
 def holdings():
     gc.collect()
-    descriptors = len(list(Path("/proc/self/fd").iterdir()))
-    return descriptors, len(asyncio.all_tasks()), len(gc.get_objects())
+    return len(asyncio.all_tasks()), len(gc.get_objects())
 
 
 @pytest.mark.parametrize("fault", ["no socket", "hang-up in authentication"])
@@ -58,11 +64,12 @@ async def test_a_thousand_failed_reconnects_leak_nothing_and_warn_once(fault, mo
         listener = SimpleNamespace(on_change=failed.set)
         watcher = ShutdownWatcher(HostServices(Paths(scratch.root)), Lock(Notifier()), listener)
         stack.push_async_callback(cancel, asyncio.create_task(watcher.run()))
-        descriptors, tasks, objects = await fail(10)
+        (tasks, objects), files = await fail(10), open_files()
         after = await fail(1000)
+        await until("every new descriptor to close", lambda: open_files() <= files)
 
-    assert after[:2] == (descriptors, tasks)
-    assert after[2] - objects < 500  # less than one a reconnect
+    assert after[0] == tasks
+    assert after[1] - objects < 500  # less than one a reconnect
     assert len(warnings) == 1
 
 
