@@ -1,5 +1,6 @@
 """Tell somebody when a turn goes wrong: this node's own, or that of a holder who is not back."""
 
+import asyncio
 import contextlib
 import random
 from dataclasses import replace
@@ -46,9 +47,15 @@ class Alarms:
             await adapters.shared.until_news(next_at)
 
     async def declare_deleted(self, name: str) -> None:
-        lock = self._inventory.adapters.shared.lock
-        if lock and name in lock.holders:
-            await self._declare(name, lock.holders[name], "was deleted before it had come back")
+        """The stop that this writes ends the caller's turn, so it has to outlast the caller."""
+
+        async def declare(slot: Slot) -> None:
+            with contextlib.suppress(ApiError):  # the next look tries again
+                await self._declare(name, slot, "was deleted before it had come back")
+
+        lock, background = self._inventory.adapters.shared.lock, self._parts.host.background
+        if lock and (slot := lock.holders.get(name)):
+            await asyncio.wait([background.start("report a deleted holder", declare(slot))])
 
     def note(self, before: Turn, turn: Turn, *, had_request: bool) -> None:
         """Speak of this node's own turn. One that had a drain gives up through that."""
